@@ -1,0 +1,7 @@
+//! Key pools, limits, the queue, breakers, and the verdict on a reply.
+//!
+//! Nothing here does I/O or reads a clock: the time is an argument.
+
+mod verdict;
+
+pub use verdict::*;

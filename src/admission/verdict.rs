@@ -1,0 +1,108 @@
+//! What a provider's reply means. Retries, key health and the log all go by it.
+
+use std::time::Duration;
+
+use crate::wire::Fault;
+
+/// The meaning of one attempt's end. A `wait` is the time that the provider stated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Success,
+    BadKey,
+    NoCredit {
+        wait: Option<Duration>,
+    },
+    /// A limit of an hour or less.
+    RateLimited {
+        wait: Option<Duration>,
+        limit: Option<StatedLimit>,
+    },
+    /// Too many calls at once.
+    Concurrency {
+        wait: Option<Duration>,
+    },
+    /// A limit of more than an hour.
+    QuotaUsedUp {
+        wait: Option<Duration>,
+        limit: Option<StatedLimit>,
+    },
+    /// The reply says that the limit is on the gateway's address, whatever the key.
+    AddressThrottled {
+        wait: Option<Duration>,
+    },
+    /// A 5xx, an overload, a reset, a redirect, a transient 400 or an unreadable 200.
+    Transient {
+        wait: Option<Duration>,
+    },
+    /// No connection could be made.
+    Unreachable,
+    Timeout,
+    NoSuchModel,
+    ContextOverflow {
+        limit: Option<u64>,
+        sent: Option<u64>,
+    },
+    /// Larger than the key's tier allows in one request.
+    TooLargeForTier {
+        limit: Option<u64>,
+        sent: Option<u64>,
+    },
+    Repairable(Repair),
+    Invalid,
+    ContentPolicy,
+    /// The client left. Says nothing of the provider.
+    Cancelled,
+}
+
+/// A change to a refused request after which it may be accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repair {
+    /// Leave out signed and encrypted reasoning.
+    StripReasoning,
+    /// Don't end in an assistant message.
+    NoPrefill,
+    /// Ask for at most this much output.
+    MaxTokens(u64),
+    /// Don't ask for a stream's usage.
+    NoStreamOptions,
+    /// Don't ask for reasoning: the model has no such setting.
+    NoReasoningSwitch,
+}
+
+/// A verdict, and what the client is told if no later attempt does better.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub verdict: Verdict,
+    /// In the provider's words, with its key removed.
+    pub fault: Fault,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unit {
+    Requests,
+    Tokens,
+    InputTokens,
+    OutputTokens,
+}
+
+/// The limit that an error names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StatedLimit {
+    pub unit: Unit,
+    pub window: Duration,
+    pub amount: Option<u64>,
+}
+
+/// One family of a reply's rate-limit headers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Quota {
+    pub unit: Unit,
+    /// The window, if the header's name or the preset gives it.
+    pub window: Option<Duration>,
+    pub limit: Option<u64>,
+    pub remaining: Option<u64>,
+    /// The time from the reply until `remaining` is back at `limit`.
+    pub reset: Option<Duration>,
+    /// The preset says that it refills evenly until then.
+    pub refills: bool,
+}

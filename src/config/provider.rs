@@ -1,0 +1,166 @@
+//! A provider as the gateway uses it: its preset and the user's settings, merged.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName};
+use secrecy::SecretString;
+
+use super::{Glob, Limits, Reset, Timeouts};
+use crate::wire::{Format, Quirks};
+
+#[derive(Debug)]
+pub struct Provider {
+    pub name: Arc<str>,
+    /// One for each format that it serves, the preferred one first. Never empty.
+    pub endpoints: Vec<Endpoint>,
+    /// Sent with every call. The values are marked sensitive.
+    pub headers: HeaderMap,
+    /// Never empty: a provider that needs no key has one without a secret.
+    pub keys: Vec<Arc<Key>>,
+    pub rotation: Rotation,
+    /// For the provider as a whole.
+    pub limits: Limits,
+    /// What its `[models]` tables say: exact names first, then globs from the most specific.
+    /// Each already holds what the less specific ones and the provider say.
+    pub models: Vec<(Glob, Arc<Model>)>,
+    /// For a model that no table matches.
+    pub other_models: Arc<Model>,
+    pub timeouts: Timeouts,
+    pub health: Health,
+    /// When its day and month quotas start again. `None`: unknown, so they roll.
+    pub reset: Option<Reset>,
+    /// It fronts other providers, so one of its errors may concern a single backend.
+    pub router: bool,
+}
+
+impl Provider {
+    pub fn model(&self, name: &str) -> &Arc<Model> {
+        let found = self.models.iter().find(|(glob, _)| glob.matches(name));
+        found.map_or(&self.other_models, |(_, model)| model)
+    }
+}
+
+/// Where a provider serves one format.
+#[derive(Debug)]
+pub struct Endpoint {
+    pub format: Format,
+    pub tls: bool,
+    /// A name or an address, without brackets.
+    pub host: String,
+    pub port: u16,
+    /// The value of the `Host` header.
+    pub authority: String,
+    /// What the format's paths are appended to, such as `/openai/v1`. No trailing slash.
+    pub base_path: String,
+    /// The base URL's query, without the `?`.
+    pub query: Option<String>,
+    pub auth: Auth,
+}
+
+/// How a key is sent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Auth {
+    Bearer,
+    Header(HeaderName),
+}
+
+#[derive(Debug)]
+pub struct Key {
+    /// Safe to show, and a legal header value.
+    pub name: Arc<str>,
+    pub secret: Option<SecretString>,
+    /// Names the secret across reloads and restarts, without revealing it.
+    pub fingerprint: u64,
+    /// 1 is used first.
+    pub priority: u32,
+    /// Keys with the same account share one quota.
+    pub account: Option<Arc<Account>>,
+    /// The key's own limits, over the provider's `key_limits`.
+    pub limits: Limits,
+}
+
+#[derive(Debug)]
+pub struct Account {
+    pub name: Arc<str>,
+    /// For its keys together.
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Rotation {
+    #[default]
+    Balanced,
+    Sequential,
+}
+
+#[derive(Debug, Default)]
+pub struct Model {
+    /// The one format that it is served in, if not in all of the provider's.
+    pub format: Option<Format>,
+    pub context_window: Option<u64>,
+    pub max_output: Option<u64>,
+    pub price: Option<Price>,
+    /// For the model as a whole.
+    pub limits: Limits,
+    /// For the model on each key.
+    pub key_limits: Limits,
+    pub quirks: Quirks,
+}
+
+/// US dollars per million tokens.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    pub input: f64,
+    pub output: f64,
+    pub cache_read: Option<f64>,
+    pub cache_write: Option<f64>,
+}
+
+/// How the gateway reacts to a provider's faults.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Health {
+    /// Whether refused keys rest.
+    pub rests: bool,
+    /// The rest after a rate limit that states no time. It doubles up to `max_rest`.
+    pub rest: Duration,
+    pub max_rest: Duration,
+    /// The longest time between two probes of a bad key or a used-up quota.
+    pub max_probe_interval: Duration,
+    pub breakers: bool,
+    /// Failures in a row that open a breaker.
+    pub breaker_failures: u32,
+    /// How long it stays open. This doubles up to `max_breaker_open`.
+    pub breaker_open: Duration,
+    pub max_breaker_open: Duration,
+    pub throttle_detection: bool,
+    /// Idle keys that must get the same 429 before the address counts as throttled.
+    pub throttle_keys: u32,
+    pub throttle_rest: Duration,
+    /// Whether limits are learned from replies.
+    pub learning: bool,
+    /// The pause before a quick retry. It doubles, and is jittered.
+    pub backoff: Duration,
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        Self {
+            rests: true,
+            rest: Duration::from_secs(10),
+            max_rest: Duration::from_secs(300),
+            max_probe_interval: Duration::from_secs(3600),
+            breakers: true,
+            breaker_failures: 5,
+            breaker_open: Duration::from_secs(5),
+            max_breaker_open: Duration::from_secs(30),
+            throttle_detection: true,
+            throttle_keys: 3,
+            throttle_rest: Duration::from_secs(30),
+            learning: true,
+            backoff: Duration::from_millis(200),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The resolved config. A value of these types is valid, and never changes.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Provider;
+
+#[derive(Debug)]
+pub struct Config {
+    pub server: Server,
+    pub timeouts: Timeouts,
+    /// In the order of the file.
+    pub providers: Vec<Arc<Provider>>,
+    /// Exact names first, then globs from the most specific to the least.
+    pub routes: Vec<Route>,
+    /// By the SHA-256 of their key. With none, any caller is served.
+    pub clients: HashMap<[u8; 32], Arc<Client>>,
+}
+
+impl Config {
+    pub fn provider(&self, name: &str) -> Option<&Arc<Provider>> {
+        self.providers.iter().find(|provider| *provider.name == *name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Server {
+    pub listen: SocketAddr,
+    pub data_dir: PathBuf,
+    pub threads: usize,
+    pub max_body: usize,
+    /// How many requests may wait for room at once.
+    pub max_queue: usize,
+    /// How many bytes the bodies of waiting requests may hold together.
+    pub max_queue_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timeouts {
+    pub connect: Duration,
+    pub queue: Duration,
+    /// From sending to a stream's first content. A route's last target gets `reply` instead.
+    pub first_event: Duration,
+    pub reply: Duration,
+    pub idle: Duration,
+    pub hold: Duration,
+    pub ping: Duration,
+    pub drain: Duration,
+}
+
+/// A name in which `*` stands for any run of characters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Glob(pub Arc<str>);
+
+impl Glob {
+    pub fn is_exact(&self) -> bool {
+        !self.0.contains('*')
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        let Some((head, rest)) = self.0.split_once('*') else { return *self.0 == *name };
+        let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
+        let inner = name.strip_prefix(head).and_then(|name| name.strip_suffix(tail));
+        inner
+            .and_then(|inner| {
+                middle.split('*').try_fold(inner, |left, piece| Some(left.split_once(piece)?.1))
+            })
+            .is_some()
+    }
+}
+
+#[derive(Debug)]
+pub struct Route {
+    pub name: Glob,
+    /// Never empty.
+    pub targets: Vec<RouteTarget>,
+    pub policy: RoutePolicy,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RoutePolicy {
+    pub patience: Duration,
+    pub max_attempts: u32,
+    pub resume: bool,
+}
+
+impl Default for RoutePolicy {
+    fn default() -> Self {
+        Self { patience: Duration::from_secs(3), max_attempts: 8, resume: false }
+    }
+}
+
+#[derive(Debug)]
+pub struct RouteTarget {
+    pub provider: Arc<Provider>,
+    /// A `*` in it stands for the name that the client asked for.
+    pub model: Arc<str>,
+    /// Neighbours that both have a weight are equals, and share the traffic in that proportion.
+    pub weight: Option<u32>,
+}
+
+#[derive(Debug)]
+pub struct Client {
+    pub name: Arc<str>,
+    /// The models that it may ask for. `None` allows all.
+    pub models: Option<Vec<Glob>>,
+}
+
+impl Client {
+    pub fn may_use(&self, model: &str) -> bool {
+        self.models.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.matches(model)))
+    }
+}

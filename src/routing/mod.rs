@@ -1,0 +1,1 @@
+//! From a model name to ordered targets, and what to try next. No I/O.

@@ -1,0 +1,74 @@
+//! An error for the client, before it takes the form of the client's format.
+
+use std::time::Duration;
+
+/// What went wrong, as far as clients tell errors apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    Invalid,
+    ContentPolicy,
+    /// The prompt is longer than the model's window. Each format words this so that its clients
+    /// compact their history.
+    ContextOverflow {
+        limit: Option<u64>,
+        sent: Option<u64>,
+    },
+    Unauthenticated,
+    Forbidden,
+    NoSuchModel,
+    NoSuchPath,
+    MethodNotAllowed,
+    TooLarge,
+    UpgradeRefused,
+    RateLimited,
+    /// A provider failed, or none of its keys works.
+    Upstream,
+    Unavailable,
+    Timeout,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub kind: FaultKind,
+    /// The cause and, where there is one, the fix. Never holds a secret.
+    pub message: String,
+    /// The provider's own error code.
+    pub code: Option<Box<str>>,
+    /// The request field at fault.
+    pub param: Option<Box<str>>,
+    pub retry_after: Option<Duration>,
+    /// Trying again can't help, although SDKs retry this status.
+    pub permanent: bool,
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { kind, message, code: None, param: None, retry_after: None, permanent: false }
+    }
+
+    /// A request that is refused because of its field `param`.
+    pub fn field(param: &str, problem: impl std::fmt::Display) -> Self {
+        let message = format!("`{param}` {problem}");
+        Self { param: Some(param.into()), ..Self::new(FaultKind::Invalid, message) }
+    }
+
+    pub fn status(&self) -> u16 {
+        match self.kind {
+            FaultKind::Invalid | FaultKind::ContentPolicy | FaultKind::ContextOverflow { .. } => {
+                400
+            }
+            FaultKind::Unauthenticated => 401,
+            FaultKind::Forbidden => 403,
+            FaultKind::NoSuchModel | FaultKind::NoSuchPath => 404,
+            FaultKind::MethodNotAllowed => 405,
+            FaultKind::TooLarge => 413,
+            FaultKind::UpgradeRefused => 426,
+            FaultKind::RateLimited => 429,
+            FaultKind::Upstream => 502,
+            FaultKind::Unavailable => 503,
+            FaultKind::Timeout => 504,
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! The list of wire formats.
+
+use std::fmt;
+
+use serde::Deserialize;
+
+/// A way to ask a model for a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    /// OpenAI Chat Completions.
+    Chat,
+    /// Anthropic Messages.
+    Anthropic,
+}
+
+impl Format {
+    pub const ALL: [Self; 2] = [Self::Chat, Self::Anthropic];
+
+    /// The name in a config file.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Chat => "chat",
+            Self::Anthropic => "anthropic",
+        }
+    }
+
+    /// What a provider's base URL ends in, when it is given without a version.
+    pub fn version_path(self) -> &'static str {
+        "/v1"
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,117 @@
+//! How one provider or model departs from its wire format, as data.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+/// The `quirks` table of a preset, a provider or a model.
+///
+/// Field names are those of the provider's format, with dots for nested ones.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Quirks {
+    /// Request fields that the provider refuses.
+    pub drop: Vec<String>,
+    /// Request fields that it knows by another name, such as `max_tokens = "max_completion_tokens"`.
+    pub rename: BTreeMap<String, String>,
+    /// Values for request fields that the client left out.
+    pub default: Map<String, Value>,
+    /// Values for request fields, whatever the client sent.
+    pub force: Map<String, Value>,
+    /// Whether a chat stream's usage may be asked for with `stream_options`.
+    pub stream_options: bool,
+    /// Whether a chat provider takes the `developer` role.
+    pub developer_role: bool,
+    /// Whether the model continues a final assistant message. Unset: as is usual for the format.
+    pub prefill: Option<bool>,
+    pub tool_ids: ToolIds,
+    pub reasoning_field: ReasoningField,
+    pub reasoning_switch: ReasoningSwitch,
+    /// The effort levels that the model has. Empty: the format's usual ones.
+    pub efforts: Vec<Effort>,
+    /// Turn a leading `<think>` section into reasoning even when no translation is needed.
+    pub think_tags: bool,
+    /// Add Anthropic's cache markers to requests that have none.
+    pub cache_markers: bool,
+}
+
+impl Default for Quirks {
+    fn default() -> Self {
+        Self {
+            drop: Vec::new(),
+            rename: BTreeMap::new(),
+            default: Map::new(),
+            force: Map::new(),
+            stream_options: true,
+            developer_role: true,
+            prefill: None,
+            tool_ids: ToolIds::default(),
+            reasoning_field: ReasoningField::default(),
+            reasoning_switch: ReasoningSwitch::default(),
+            efforts: Vec::new(),
+            think_tags: false,
+            cache_markers: false,
+        }
+    }
+}
+
+/// The tool call ids that a provider takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolIds {
+    /// Those of its format.
+    #[default]
+    Format,
+    /// Exactly nine letters and digits.
+    NineAlphanumeric,
+}
+
+/// Where a chat provider wants earlier reasoning in an assistant message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReasoningField {
+    /// Unknown: a chat client's field is left alone, and a translation writes `reasoning_content`.
+    #[default]
+    Auto,
+    /// Nowhere: it refuses the field.
+    None,
+    /// In `reasoning_content`, which every turn with tool calls must have.
+    ReasoningContent,
+    Reasoning,
+    ReasoningDetails,
+}
+
+/// How a request asks the model to reason.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReasoningSwitch {
+    /// As is usual for the format: `reasoning_effort` in chat, a token budget in Anthropic's.
+    #[default]
+    Format,
+    /// It can't be asked.
+    None,
+    /// Chat: `reasoning: {effort | max_tokens}`.
+    ReasoningObject,
+    /// Chat: `thinking: {type}`.
+    ThinkingType,
+    /// Chat: `enable_thinking` and `thinking_budget`.
+    EnableThinking,
+    /// Chat: `chat_template_kwargs: {enable_thinking}`.
+    TemplateKwargs,
+    /// By a named level: Anthropic's adaptive thinking, Gemini's `thinkingLevel`.
+    Level,
+}
+
+/// How hard a model is asked to think, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Effort {
+    None,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    XHigh,
+    Max,
+}
