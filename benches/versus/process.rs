@@ -1,0 +1,44 @@
+//! A child process, and what the kernel says it has used.
+
+use std::process::Child;
+use std::time::Duration;
+
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
+
+use crate::Result;
+
+/// Ends the child when dropped.
+pub struct Process(pub Child);
+
+impl Process {
+    /// User and system time of all its threads, those that have ended too, to the nanosecond.
+    pub fn cpu(&self) -> Result<Duration> {
+        Ok(clock_getcpuclockid(Pid::from_raw(self.0.id().try_into()?))?.now()?.into())
+    }
+
+    /// Resident memory. `smaps_rollup` counts the pages, where `status` only estimates.
+    pub fn memory_kib(&self) -> Result<f64> {
+        proc_field(&format!("{}/smaps_rollup", self.0.id()), "Rss")?
+            .trim_end_matches(" kB")
+            .parse()
+            .map_err(Into::into)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // These fail only if it has already ended.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// The value of a `name: value` line in a file under `/proc`.
+pub fn proc_field(file: &str, name: &str) -> Result<String> {
+    let text = std::fs::read_to_string(format!("/proc/{file}"))?;
+    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
+    let (_, value) =
+        fields.find(|(key, _)| key.trim() == name).ok_or(format!("/proc/{file} has no {name}"))?;
+    Ok(value.trim().to_owned())
+}

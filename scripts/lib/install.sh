@@ -1,0 +1,146 @@
+# shellcheck shell=bash
+# Shared by the scripts: finds the tools that they need, and installs those that are lacking.
+# System packages come from apt-get. Everything else goes in a cache that all clones share.
+
+root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/../.." && pwd)
+cache=${KEYWEIR_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/keyweir-dev}
+# Debian keeps nginx off a user's PATH, and rustup may not have been added to it yet.
+PATH=$PATH:/usr/sbin:${CARGO_HOME:-$HOME/.cargo}/bin
+
+say() { printf '%s\n' "$*" >&2; }
+
+die() {
+  say "error: $*"
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null; }
+
+# locked NAME COMMAND...: runs the command while no other script holds the lock of that name.
+locked() {
+  local name=$1
+  shift
+  mkdir -p "$cache" || return
+  (
+    if have flock; then flock 9; fi
+    "$@"
+  ) 9>"$cache/$name.lock"
+}
+
+apt_install() {
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  if ((EUID != 0)); then
+    have sudo || return
+    apt=(sudo "${apt[@]}")
+  fi
+  say "Installing $*"
+  # One unreachable source fails the update, though the others may have what is wanted.
+  "${apt[@]}" update >&2 || true
+  "${apt[@]}" install -y --no-install-recommends "$@" >&2
+}
+
+# provide COMMAND:DEBIAN_PACKAGE...: installs the commands that are lacking, or fails and
+# says how to get them.
+provide() {
+  local tool commands=() packages=()
+  for tool; do
+    if ! have "${tool%%:*}"; then
+      commands+=("${tool%%:*}")
+      packages+=("${tool#*:}")
+    fi
+  done
+  if ((${#packages[@]} == 0)); then return; fi
+  if ! have apt-get; then
+    say "Missing: ${commands[*]}. Install that with your system's package manager."
+    return 1
+  fi
+  if ! locked apt apt_install "${packages[@]}"; then
+    say "Missing: ${commands[*]}. As root, run: apt-get install ${packages[*]}"
+    return 1
+  fi
+}
+
+# cached NAME BUILDER: sets `tool` to a folder of the cache, which `BUILDER FOLDER` fills
+# once. NAME must change when the contents should, since a finished folder is never touched
+# again: another clone may be using it.
+cached() {
+  tool=$cache/$1
+  [[ -e $tool/.complete ]] || locked "$1" fill "$tool" "$2"
+}
+
+fill() {
+  if [[ -e $1/.complete ]]; then return; fi
+  rm -rf -- "$1" && "$2" "$1" >&2 && touch "$1/.complete"
+}
+
+checksum() { cat -- "$@" | cksum | cut -d ' ' -f 1; }
+
+# Cargo itself reports a toolchain that is too old. Pingora's zlib needs cmake and make.
+provide_build_tools() {
+  have cargo || die "Rust is not installed. Get it from https://rustup.rs and run this again."
+  provide cc:build-essential c++:build-essential make:make cmake:cmake ||
+    die "keyweir cannot be built without these tools."
+}
+
+# Puts Python, with the packages of requirements.txt, first on PATH.
+provide_python() {
+  cached "python-$(checksum "$root/scripts/requirements.txt")" make_python || return
+  PATH=$tool/bin:$PATH
+}
+
+make_python() {
+  local usable='import ensurepip, sys; sys.exit(sys.version_info < (3, 11))'
+  if ! python3 -c "$usable" 2>/dev/null && have apt-get; then
+    locked apt apt_install python3-venv
+  fi
+  if python3 -c "$usable" 2>/dev/null; then
+    python3 -m venv "$1" || return
+  elif ! conda_create "$1" python=3.11 pip; then
+    say "Missing: Python 3.11 or later, with its venv module."
+    return 1
+  fi
+  say "Installing the Python packages of scripts/requirements.txt"
+  "$1/bin/python" -m pip install --quiet --requirement "$root/scripts/requirements.txt"
+}
+
+# conda_create FOLDER PACKAGE...: installs from conda-forge with whichever client is there.
+conda_create() {
+  local folder=$1 client
+  shift
+  for client in micromamba mamba conda; do
+    if have "$client"; then
+      say "Installing $* from conda-forge"
+      "$client" create --yes --quiet --prefix "$folder" --override-channels -c conda-forge "$@"
+      return
+    fi
+  done
+  return 1
+}
+
+# Sets LLAMA_SERVER, unless the caller has. The pinned build is preferred to one on PATH,
+# since what a tiny model answers can change with the build.
+provide_llama_server() {
+  if [[ -n ${LLAMA_SERVER:-} ]]; then return; fi
+  if cached "llama-$llama_build" make_llama; then
+    export LLAMA_SERVER=$tool/bin/llama-server
+  elif have llama-server; then
+    export LLAMA_SERVER=llama-server
+  else
+    say "Missing: llama-server. Install micromamba, or set LLAMA_SERVER to llama.cpp's server."
+    return 1
+  fi
+}
+
+llama_build=9222
+make_llama() { conda_create "$1" "llama.cpp=$llama_build=cpu*"; }
+
+# Sets KEYWEIR_TEST_MODEL. Call provide_python first.
+provide_test_model() {
+  cached "model-$(checksum "$root/scripts/make_test_model.py")" make_model || return
+  export KEYWEIR_TEST_MODEL=$tool/smol.gguf
+}
+
+make_model() {
+  say "Building the test model from SmolLM2 (a 270 MB download)"
+  python "$root/scripts/make_test_model.py" "$1/smol.gguf"
+}
