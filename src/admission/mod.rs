@@ -2,6 +2,8 @@
 //!
 //! Nothing here does I/O or reads a clock: the time is an argument.
 
+mod classify;
 mod verdict;
 
+pub use classify::{classify, read_quotas, scrub};
 pub use verdict::*;

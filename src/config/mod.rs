@@ -2,8 +2,10 @@
 
 mod limits;
 mod provider;
+mod rules;
 mod snapshot;
 
 pub use limits::*;
 pub use provider::*;
+pub use rules::*;
 pub use snapshot::*;

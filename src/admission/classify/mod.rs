@@ -1,0 +1,46 @@
+//! Reads a provider's reply: what an error means, and how much room its headers say is left.
+//!
+//! An error of any shape becomes a [`Report`]. The first rule that fits it gives its meaning, and
+//! the waits, sizes and limits that it states make that a verdict.
+
+mod fault;
+mod judge;
+mod limit;
+mod quota;
+mod report;
+mod rules;
+mod scrub;
+mod text;
+mod time;
+mod wait;
+
+use std::time::SystemTime;
+
+use http::HeaderMap;
+
+use super::Failure;
+use crate::config::{Key, Provider};
+use report::Report;
+
+pub use quota::read_quotas;
+pub use scrub::scrub;
+
+/// Judges a failed reply.
+///
+/// `status` is 200 for an error inside a 200, and `body` is then the error event or the whole
+/// body. It is already decompressed, and may be HTML, empty, cut short or not UTF-8.
+pub fn classify(
+    provider: &Provider,
+    key: &Key,
+    status: u16,
+    headers: &HeaderMap,
+    body: &[u8],
+    now: SystemTime,
+) -> Failure {
+    let report = Report::read(status, headers, body);
+    let reply = judge::Reply { provider, report: &report, now };
+    let (verdict, sizes) = rules::matches(&[], &report)
+        .find_map(|(rule, sizes)| Some((reply.verdict(rule, sizes)?, sizes)))
+        .unwrap_or_else(|| (reply.transient(), rules::Sizes::default()));
+    Failure { verdict, fault: fault::describe(provider, key, &report, verdict, sizes) }
+}

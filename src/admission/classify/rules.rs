@@ -1,0 +1,79 @@
+//! Finds the rules that fit an error.
+
+use std::sync::LazyLock;
+
+use regex_lite::Captures;
+use serde::Deserialize;
+
+use super::report::Report;
+use super::text::number;
+use crate::config::{Code, ErrorRule, Status};
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct BuiltIn {
+    implied_statuses: Vec<(Status, Vec<Code>)>,
+    errors: Vec<ErrorRule>,
+}
+
+/// Read and compiled at the first error, so that start-up doesn't pay for it.
+static BUILT_IN: LazyLock<BuiltIn> = LazyLock::new(|| {
+    let parsed = toml::from_str(include_str!("../../../conf/errors.toml"));
+    debug_assert!(parsed.is_ok(), "conf/errors.toml: {:?}", parsed.as_ref().err());
+    parsed.unwrap_or_default()
+});
+
+/// The token counts that an error states.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sizes {
+    pub limit: Option<u64>,
+    /// What was held against the limit.
+    pub sent: Option<u64>,
+    /// The part of that which is input, if the error tells it from the output asked for.
+    pub prompt: Option<u64>,
+}
+
+impl Sizes {
+    fn captured(captures: &Captures) -> Self {
+        let group = |name| number(captures.name(name)?.as_str());
+        Self {
+            limit: group("limit").or_else(|| group("below")?.checked_sub(1)),
+            sent: group("sent").or_else(|| group("prompt")?.checked_add(group("output")?)),
+            prompt: group("prompt").or_else(|| group("sent")?.checked_sub(group("output")?)),
+        }
+    }
+}
+
+/// The rules that fit, a provider's `own` first, each with the sizes that it found.
+pub fn matches<'a>(
+    own: &'a [ErrorRule],
+    report: &'a Report,
+) -> impl Iterator<Item = (&'a ErrorRule, Sizes)> {
+    own.iter().chain(&BUILT_IN.errors).filter_map(|rule| {
+        let mut sizes = fit(rule, report)?;
+        sizes.limit = sizes.limit.or(report.context_size);
+        sizes.sent = sizes.sent.or(report.prompt_tokens);
+        Some((rule, sizes))
+    })
+}
+
+/// The status that an error with these codes would have had outside a 200.
+pub fn implied_status(codes: &[String]) -> Option<u16> {
+    let mut statuses = BUILT_IN.implied_statuses.iter();
+    let found = statuses.find(|(_, known)| known.iter().any(|code| code.is_among(codes)));
+    found.map(|(status, _)| status.0)
+}
+
+fn fit(rule: &ErrorRule, report: &Report) -> Option<Sizes> {
+    let fits = (rule.status.is_empty() || rule.status.contains(&Status(report.status)))
+        && (rule.code.is_empty() || rule.code.iter().any(|code| code.is_among(&report.codes)))
+        && rule.html.is_none_or(|html| html == report.html);
+    if !fits || rule.message.is_empty() {
+        return fits.then(Sizes::default);
+    }
+    rule.message.iter().find_map(|pattern| {
+        // Testing is much cheaper than capturing, and nearly every test fails.
+        let wording = report.wordings.iter().find(|wording| pattern.0.is_match(wording))?;
+        pattern.0.captures(wording).as_ref().map(Sizes::captured)
+    })
+}
