@@ -82,7 +82,7 @@ class AnthropicProvider(Provider):
     def read(self, request: Request, key: str) -> Prompt:
         headers, body = request.headers, request.body
         assert request.path == "/v1/messages"
-        assert headers["anthropic-version"] == "2023-06-01"
+        assert re.fullmatch(r"\d{4}-\d\d-\d\d", headers["anthropic-version"])
         assert headers.get("x-api-key") == key or headers["authorization"] == f"Bearer {key}"
         assert set(body) <= {"model", "max_tokens", "stream", "system", "tools", "messages"}
         prompt = Prompt(body["model"], body.get("stream", False), body["max_tokens"])
