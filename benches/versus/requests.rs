@@ -8,7 +8,7 @@ use crate::http::json_message;
 /// Named with its provider, so that keyweir must rewrite even a same-format body.
 const MODEL: &str = "mock/bench-model";
 
-const SYSTEM: &str = "You are a careful assistant. Answer in plain words, and keep it short.";
+const SYSTEM: &str = "You are a careful assistant. Answer in plain words.";
 
 const QUESTION: &str = "A weir holds a river back and lets it through at a steady rate. Explain \
     in two or three sentences why that protects the towns downstream, what happens to the water \
@@ -115,7 +115,7 @@ fn body(messages: Vec<Value>, tools: Vec<Value>) -> Value {
 fn tool(n: usize, schema_field: &str) -> Value {
     json!({
         "name": format!("tool_{n}"),
-        "description": "Reads a file and returns its \"lines\", numbered from 1.\n".repeat(16),
+        "description": "Reads a file and returns its \"lines\", numbered from 1.\n".repeat(19),
         schema_field: {
             "type": "object",
             "properties": {
@@ -144,7 +144,7 @@ impl Call {
             id: format!("call_{n:024}"),
             name: format!("tool_{}", n % 20),
             input: json!({"path": format!("src/part_{n}.rs"), "limit": 400}),
-            output: format!("// part {n}\n{}", SOURCE.repeat(16)),
+            output: format!("// part {n}\n{}", SOURCE.repeat(17)),
         }
     }
 }
