@@ -2,8 +2,20 @@
 //!
 //! Nothing here does I/O or reads a clock: the time is an argument.
 
+mod block;
 mod classify;
+mod gate;
+mod health;
+mod limits;
+mod pool;
+mod state;
+mod time;
 mod verdict;
 
+pub use block::{Block, Cause, Level, Refusal, Source};
 pub use classify::{classify, read_quotas, scrub};
+pub use gate::{Lease, Place};
+pub use pool::{Ask, Outcome, Saved, ScopeId};
+pub use state::{Admission, Record, Totals, Waiter};
+pub use time::{Clock, SystemClock, Time, chance, doubled, jittered};
 pub use verdict::*;

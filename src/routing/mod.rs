@@ -1,1 +1,9 @@
 //! From a model name to ordered targets, and what to try next. No I/O.
+
+mod explain;
+mod journey;
+mod leg;
+mod plan;
+
+pub use journey::{Demand, Go, Journey, Step};
+pub use plan::{Plan, Target, listed, resolve};

@@ -1,0 +1,12 @@
+//! Keeping away from what refuses or fails.
+//!
+//! A provider's calls are numbered. Each state here notes the number at which it began, and
+//! ignores calls from before then: ten refusals at once count as one, and a late result is void.
+
+mod breaker;
+mod rest;
+mod throttle;
+
+pub use breaker::Breaker;
+pub use rest::Rest;
+pub use throttle::Suspects;

@@ -1,0 +1,91 @@
+//! The pause that follows a refusal.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::admission::block::Check;
+use crate::admission::time::{doubled, jittered};
+use crate::admission::{Block, Cause, Refusal, Time};
+use crate::config::Health;
+
+/// After a rate limit, and until a call gets through, calls leave up to this far apart.
+const STAGGER: Duration = Duration::from_millis(50);
+
+/// It stays, after its time, until a call gets through: the next refusal then rests longer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rest {
+    refusal: Refusal,
+    pub until: Time,
+    /// How many rests came before it with no success between.
+    repeats: u32,
+    /// The last call that was made before it began.
+    #[serde(skip)]
+    since: u64,
+    #[serde(skip)]
+    probe: Option<u64>,
+}
+
+impl Rest {
+    /// The rest after call `serial` was refused, when `latest` is the last call made.
+    pub fn after(
+        before: Option<Self>,
+        (refusal, wait): (Refusal, Option<Duration>),
+        (serial, latest): (u64, u64),
+        health: &Health,
+        now: Time,
+    ) -> Self {
+        let until = |repeats| now + length(refusal, wait, repeats, health);
+        let fresh =
+            |repeats| Self { refusal, until: until(repeats), repeats, since: latest, probe: None };
+        match before {
+            Some(rest) if serial <= rest.since => {
+                let news = wait.is_some() || refusal != rest.refusal;
+                if news && until(rest.repeats) > rest.until { fresh(rest.repeats) } else { rest }
+            }
+            Some(rest) if rest.refusal == refusal => fresh(rest.repeats.saturating_add(1)),
+            _ => fresh(0),
+        }
+    }
+
+    pub fn check(&self, now: Time) -> Check {
+        match self.probe {
+            Some(_) => Err(Block::busy(Cause::Turn)),
+            None if self.until > now => Err(Block::until(self.until, Cause::Resting(self.refusal))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn take(&mut self, serial: u64, now: Time) {
+        match self.refusal {
+            Refusal::RateLimited | Refusal::AddressThrottled => {
+                self.until = now + jittered(STAGGER, now, serial);
+            }
+            _ => self.probe = Some(serial),
+        }
+    }
+
+    /// Whether the success of this call shows that the refusal is over.
+    pub fn is_ended_by(&self, serial: u64) -> bool {
+        serial > self.since
+    }
+
+    /// The call is over. If it was a probe that proved nothing, another may go.
+    pub fn end(&mut self, serial: u64) {
+        self.probe.take_if(|probe| *probe == serial);
+    }
+}
+
+fn length(refusal: Refusal, wait: Option<Duration>, repeats: u32, health: &Health) -> Duration {
+    let longest = health.max_probe_interval;
+    let unstated = match refusal {
+        Refusal::RateLimited => doubled(health.rest, repeats, health.max_rest),
+        Refusal::BadKey | Refusal::NoCredit => {
+            doubled(health.rest, repeats.saturating_mul(2), longest)
+        }
+        Refusal::QuotaUsedUp => longest,
+        Refusal::AddressThrottled => health.throttle_rest,
+        Refusal::NoSuchModel => health.rest,
+    };
+    wait.map_or(unstated, |wait| wait.min(longest))
+}

@@ -1,0 +1,141 @@
+//! What a provider's headers say is left of one limit, kept up to date between replies.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{DAY, MINUTE, Need, TRANSIT};
+use crate::admission::block::Check;
+use crate::admission::{Block, Cause, Quota, Source, Time, Unit};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Allowance {
+    pub unit: Unit,
+    pub window: Option<Duration>,
+    limit: Option<u64>,
+    /// What the reply that this rests on said was left.
+    stated: u64,
+    /// When that reply's call was sent.
+    as_of: Time,
+    /// What calls that the provider may not have counted in `stated` have taken.
+    spent: u64,
+    pub resets: Time,
+    /// The stated reset has passed, and no reply has named the next.
+    assumed: bool,
+    refill: Option<Refill>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Refill {
+    /// The time in which one unit comes back.
+    each: Duration,
+    /// What came back before then is in `stated` already.
+    from: Time,
+}
+
+/// How a reply stands to the one that an allowance rests on.
+pub enum Order {
+    Later,
+    /// Sent at about the same time, and counted first: its cost is in both `stated` and `spent`.
+    JustBefore,
+    Earlier,
+}
+
+impl Allowance {
+    /// `doubt` bounds how long a reset is believed that is unstated, or further off than a day.
+    pub fn new(quota: &Quota, sent: Time, spent: u64, doubt: Duration, now: Time) -> Option<Self> {
+        // A limit of zero is no pace to keep. The refusal that comes with it says what is wrong.
+        let stated = quota.remaining.filter(|_| quota.limit != Some(0))?;
+        let wait = match quota.reset {
+            Some(reset) if reset <= DAY + DAY / 24 => reset,
+            reset => reset.or(quota.window).unwrap_or(MINUTE).min(doubt),
+        };
+        Some(Self {
+            unit: quota.unit,
+            window: quota.window,
+            limit: quota.limit.map(|limit| limit.max(stated)),
+            stated,
+            as_of: sent,
+            spent,
+            resets: now + wait + TRANSIT,
+            assumed: false,
+            refill: refill_time(quota, stated).map(|each| Refill { each, from: now }),
+        })
+    }
+
+    /// Calls that leave together arrive in any order, and the last to arrive is told the least.
+    pub fn order(&self, sent: Time, remaining: u64) -> Order {
+        if sent + TRANSIT < self.as_of {
+            Order::Earlier
+        } else if self.assumed || sent > self.as_of + TRANSIT || remaining <= self.stated {
+            Order::Later
+        } else {
+            Order::JustBefore
+        }
+    }
+
+    pub fn is_used_up(&self) -> bool {
+        self.stated == 0
+    }
+
+    pub fn take(&mut self, amount: u64) {
+        self.spent = self.spent.saturating_add(amount);
+    }
+
+    pub fn give_back(&mut self, amount: u64) {
+        self.spent = self.spent.saturating_sub(amount);
+    }
+
+    pub fn check(&mut self, need: Need, now: Time) -> Check {
+        self.advance(now);
+        if self.limit.is_none() && now >= self.resets {
+            return Ok(());
+        }
+        let amount = need.within(self.unit, self.limit.unwrap_or(u64::MAX))?;
+        let missing = self.spent.saturating_add(amount).saturating_sub(self.stated);
+        if missing == 0 {
+            return Ok(());
+        }
+        let until = match self.refill {
+            Some(Refill { each, from }) => from + times(each, missing),
+            None => self.resets,
+        };
+        let Self { unit, window, limit, .. } = *self;
+        let cause = Cause::Rate { unit, window, limit, source: Source::Headers };
+        let firm = !self.assumed && (self.refill.is_some() || missing > self.spent);
+        let room = self.stated.saturating_sub(self.spent);
+        Err(Block { firm, room, ..Block::until(until, cause) })
+    }
+
+    fn advance(&mut self, now: Time) {
+        let Some(limit) = self.limit else { return };
+        if let Some(Refill { each, from }) = &mut self.refill {
+            let due = now.since(*from).as_nanos().checked_div(each.as_nanos()).unwrap_or(0);
+            let due = u64::try_from(due).unwrap_or(u64::MAX);
+            let space = limit.saturating_add(self.spent).saturating_sub(self.stated);
+            *from = if due >= space { now } else { *from + times(*each, due) };
+            self.stated = self.stated.saturating_add(due.min(space));
+        } else if now >= self.resets {
+            let window = self.window.unwrap_or(MINUTE);
+            // In a window that slides, what was sent since the reply still counts at its reset.
+            if self.assumed || now >= self.resets + window {
+                self.spent = 0;
+            }
+            (self.stated, self.as_of, self.assumed) = (limit, self.resets, true);
+            self.resets = now + window + TRANSIT;
+        }
+    }
+}
+
+/// The time in which one unit comes back, if the limit refills evenly.
+fn refill_time(quota: &Quota, remaining: u64) -> Option<Duration> {
+    let limit = quota.limit.filter(|_| quota.refills)?;
+    let each = |span: Duration, units: u64| span.checked_div(u32::try_from(units).ok()?);
+    let by_reset = || each(quota.reset?, limit.saturating_sub(remaining));
+    let by_window = quota.window.and_then(|window| each(window, limit));
+    by_window.or_else(by_reset).filter(|each| !each.is_zero())
+}
+
+fn times(each: Duration, count: u64) -> Duration {
+    each.saturating_mul(u32::try_from(count).unwrap_or(u32::MAX))
+}

@@ -1,0 +1,197 @@
+//! The limits that a provider has revealed, in headers and in errors.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::allowance::{Allowance, Order};
+use super::{Cost, DAY, Need, Rate, TRANSIT};
+use crate::admission::block::{Check, both};
+use crate::admission::time::doubled;
+use crate::admission::{Quota, Source, Time, Unit};
+
+/// A provider can't make us keep more limits of one sort than this.
+const MOST: usize = 12;
+/// How long a size that was refused is kept away.
+const SIZE_MEMORY: Duration = Duration::from_secs(600);
+/// How long a cap on concurrency holds before one more is tried. It doubles when that fails.
+const FIRST_RAISE: Duration = Duration::from_secs(15);
+const SLOWEST_RAISE: Duration = Duration::from_secs(900);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Learned {
+    allowances: Vec<Allowance>,
+    stated: Vec<Stated>,
+    cap: Option<Cap>,
+    /// The largest prompt that may fit, and until when that is believed.
+    largest: Option<(u64, Time)>,
+    /// Calls whose reply has yet to say what is left, by rising serial.
+    #[serde(skip)]
+    unheard: VecDeque<Unheard>,
+}
+
+/// A limit that an error named. It lapses, since the account may move to a higher tier.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Stated {
+    unit: Unit,
+    span: Duration,
+    limit: u64,
+    lapses: Time,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Cap {
+    slots: u64,
+    changed: Time,
+    /// Raises in a row that were refused.
+    setbacks: u32,
+    raised: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Unheard {
+    serial: u64,
+    cost: Cost,
+    /// `Time::NEVER` until it is sent.
+    sent: Time,
+}
+
+impl Learned {
+    pub fn check(&mut self, need: Need, now: Time) -> Check {
+        let size = match self.largest {
+            Some((limit, until)) if until > now => need.fits(limit, until),
+            _ => Ok(()),
+        };
+        self.allowances.iter_mut().map(|allowance| allowance.check(need, now)).fold(size, both)
+    }
+
+    pub fn rates(&self, now: Time) -> impl Iterator<Item = Rate> {
+        let current = self.stated.iter().filter(move |stated| stated.lapses > now);
+        current.map(|&Stated { unit, span, limit, .. }| Rate {
+            unit,
+            span,
+            limit,
+            source: Source::Error,
+        })
+    }
+
+    pub fn slots(&self) -> Option<u64> {
+        self.cap.map(|cap| cap.slots)
+    }
+
+    /// When the last of it stops being worth keeping.
+    pub fn lapses(&self) -> Time {
+        let resets = self.allowances.iter().map(|allowance| allowance.resets + DAY);
+        let stated = self.stated.iter().map(|stated| stated.lapses);
+        let others = [self.cap.map(|cap| cap.changed + DAY), self.largest.map(|(_, until)| until)];
+        resets.chain(stated).chain(others.into_iter().flatten()).max().unwrap_or_default()
+    }
+
+    pub fn take(&mut self, serial: u64, cost: Cost) {
+        self.unheard.push_back(Unheard { serial, cost, sent: Time::NEVER });
+        for allowance in &mut self.allowances {
+            allowance.take(cost.of(allowance.unit));
+        }
+    }
+
+    pub fn send(&mut self, serial: u64, now: Time) {
+        if let Some(call) = self.position(serial).and_then(|index| self.unheard.get_mut(index)) {
+            call.sent = now;
+        }
+    }
+
+    /// The call is over. What it took stays spent if it was sent.
+    pub fn end(&mut self, serial: u64) {
+        let Some(call) = self.remove(serial).filter(|call| call.sent == Time::NEVER) else {
+            return;
+        };
+        for allowance in &mut self.allowances {
+            allowance.give_back(call.cost.of(allowance.unit));
+        }
+    }
+
+    /// Takes in the headers of the reply to a call.
+    pub fn hear(&mut self, serial: u64, quotas: &[Quota], doubt: Duration, now: Time) {
+        let Some(call) = self.remove(serial) else { return };
+        for quota in quotas {
+            let Some(remaining) = quota.remaining else { continue };
+            let same = |known: &Allowance| (known.unit, known.window) == (quota.unit, quota.window);
+            if let Some(known) = self.allowances.iter_mut().find(|known| same(known)) {
+                match known.order(call.sent, remaining) {
+                    Order::Later => {}
+                    Order::Earlier => continue,
+                    Order::JustBefore => {
+                        known.give_back(call.cost.of(quota.unit));
+                        continue;
+                    }
+                }
+            }
+            self.allowances.retain(|known| !same(known));
+            if self.allowances.len() < MOST {
+                let since = self.unheard.iter().filter(|other| other.sent + TRANSIT >= call.sent);
+                let spent = since.map(|other| other.cost.of(quota.unit)).sum();
+                self.allowances.extend(Allowance::new(quota, call.sent, spent, doubt, now));
+            }
+        }
+    }
+
+    /// Leaves a used-up quota to the rest that its refusal began, which probes for a top-up.
+    pub fn forget_used_up(&mut self) {
+        self.allowances.retain(|allowance| !allowance.is_used_up());
+    }
+
+    pub fn tighten(&mut self, unit: Unit, span: Duration, limit: u64, now: Time) {
+        self.stated.retain(|stated| stated.lapses > now);
+        let lapses = now + DAY.max(span);
+        let same = |stated: &Stated| (stated.unit, stated.span) == (unit, span);
+        let tighter = self.stated.iter().any(|stated| same(stated) && stated.limit < limit);
+        if limit > 0 && !tighter {
+            self.stated.retain(|stated| !same(stated));
+            if self.stated.len() < MOST {
+                self.stated.push(Stated { unit, span, limit, lapses });
+            }
+        }
+    }
+
+    /// A call was refused while `others` were in flight.
+    pub fn lower_cap(&mut self, others: u64, now: Time) {
+        let slots = others.clamp(1, self.slots().unwrap_or(u64::MAX).max(1));
+        let setbacks = self.cap.map_or(0, |cap| cap.setbacks.saturating_add(cap.raised.into()));
+        self.cap = Some(Cap { slots, changed: now, setbacks, raised: false });
+    }
+
+    /// A call succeeded while `others` were in flight.
+    pub fn probe_cap(&mut self, others: u64, now: Time) {
+        let Some(cap) = &mut self.cap else { return };
+        let setbacks = if cap.raised { 0 } else { cap.setbacks };
+        let due = cap.changed + doubled(FIRST_RAISE, setbacks, SLOWEST_RAISE);
+        if now >= due && others.saturating_add(1) >= cap.slots {
+            *cap = Cap { slots: cap.slots.saturating_add(1), changed: now, setbacks, raised: true };
+        }
+    }
+
+    /// A prompt that we took for `size` tokens was too large for `limit`.
+    pub fn refuse_size(&mut self, size: u64, limit: Option<u64>, now: Time) {
+        // Far below the limit, the fault lay with images or the output asked for, not the size.
+        if size >= limit.map_or(1024, |limit| limit / 2) {
+            let largest = size.saturating_sub(1).min(limit.unwrap_or(u64::MAX));
+            self.largest = Some((largest, now + SIZE_MEMORY));
+        }
+    }
+
+    pub fn accept_size(&mut self, size: u64) {
+        if let Some((largest, _)) = &mut self.largest {
+            *largest = size.max(*largest);
+        }
+    }
+
+    fn position(&self, serial: u64) -> Option<usize> {
+        self.unheard.binary_search_by_key(&serial, |call| call.serial).ok()
+    }
+
+    fn remove(&mut self, serial: u64) -> Option<Unheard> {
+        self.unheard.remove(self.position(serial)?)
+    }
+}

@@ -1,0 +1,132 @@
+//! The calls of one provider, model, key or account, measured against limits.
+//!
+//! A call is taken, sent and settled. It enters the windows when it is sent, since connecting can
+//! take seconds; until then it counts in all of them and doesn't age.
+
+use std::time::Duration;
+
+use super::{Cost, DAY, MINUTE, MONTH, Need, TRANSIT, Window};
+use crate::admission::block::Check;
+use crate::admission::{Block, Cause, Source, Time, Unit};
+use crate::config::{Limits, Reset};
+
+/// At most `limit` of `unit` in any `span`.
+#[derive(Clone, Copy, Debug)]
+pub struct Rate {
+    pub unit: Unit,
+    pub span: Duration,
+    pub limit: u64,
+    pub source: Source,
+}
+
+impl Rate {
+    pub fn configured(limits: &Limits) -> impl Iterator<Item = Self> + use<> {
+        let all = [
+            (Unit::Requests, MINUTE, limits.rpm),
+            (Unit::Tokens, MINUTE, limits.tpm),
+            (Unit::Requests, DAY, limits.rpd),
+            (Unit::Tokens, DAY, limits.tpd),
+            (Unit::Requests, MONTH, limits.rpmo),
+        ];
+        all.into_iter().filter_map(|(unit, span, limit)| {
+            Some(Self { unit, span, limit: limit?, source: Source::Config })
+        })
+    }
+}
+
+/// It is handed the limits with each question, so a reload changes them and keeps the counts.
+#[derive(Debug, Default)]
+pub struct Meter {
+    in_flight: Cost,
+    unsent: Cost,
+    last_sent: Option<Time>,
+    pub windows: Vec<Window>,
+}
+
+impl Meter {
+    pub fn in_flight(&self) -> u64 {
+        self.in_flight.of(Unit::Requests)
+    }
+
+    pub fn check_slots(&self, limit: Option<u64>, source: Source) -> Check {
+        match limit {
+            Some(limit) if self.in_flight() >= limit => {
+                Err(Block::busy(Cause::Concurrency { limit, source }))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_interval(&self, interval: Option<Duration>, now: Time) -> Check {
+        let Some(interval) = interval else { return Ok(()) };
+        let cause = Cause::Interval(interval);
+        if self.unsent.of(Unit::Requests) > 0 {
+            return Err(Block::busy(cause));
+        }
+        match self.last_sent.map(|sent| sent + interval + TRANSIT.min(interval / 50)) {
+            Some(next) if next > now => Err(Block::until(next, cause)),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_rate(&mut self, rate: Rate, need: Need, now: Time) -> Check {
+        let Rate { unit, span, limit, source } = rate;
+        let amount = need.within(unit, limit)?;
+        // A request's count is final once it is sent; its tokens are a guess until it is settled.
+        let unsure = if unit == Unit::Requests { self.unsent } else { self.in_flight }.of(unit);
+        let unsent = self.unsent.of(unit);
+        let Some(window) = self.window(rate) else { return Ok(()) };
+        let used = window.used(now).saturating_add(unsent);
+        let excess = used.saturating_add(amount).saturating_sub(limit);
+        if excess == 0 {
+            return Ok(());
+        }
+        let cause = Cause::Rate { unit, window: Some(span), limit: Some(limit), source };
+        let until = window.frees(excess);
+        let recheck = if unit == Unit::Requests { until } else { window.frees(1) };
+        let firm = excess > unsure && until != Time::NEVER;
+        Err(Block { firm, recheck, room: limit.saturating_sub(used), ..Block::until(until, cause) })
+    }
+
+    /// A window is kept from the first time that a limit asks for it.
+    fn window(&mut self, rate: Rate) -> Option<&mut Window> {
+        let counts = |window: &Window| (window.unit, window.span) == (rate.unit, rate.span);
+        if !self.windows.iter().any(counts) {
+            self.windows.push(Window::new(rate.unit, rate.span));
+        }
+        self.windows.iter_mut().find(|window| counts(window))
+    }
+
+    pub fn take(&mut self, cost: Cost) {
+        self.in_flight.add(cost);
+        self.unsent.add(cost);
+    }
+
+    /// Undoes `take`, for a call that was never sent.
+    pub fn refund(&mut self, cost: Cost) {
+        self.in_flight.subtract(cost);
+        self.unsent.subtract(cost);
+    }
+
+    pub fn send(&mut self, cost: Cost, reset: Option<&Reset>, now: Time) {
+        self.unsent.subtract(cost);
+        self.last_sent = Some(now);
+        for window in &mut self.windows {
+            window.add(cost.of(window.unit), reset, now);
+        }
+    }
+
+    pub fn settle(
+        &mut self,
+        taken: Cost,
+        used: Cost,
+        sent: Time,
+        reset: Option<&Reset>,
+        now: Time,
+    ) {
+        self.in_flight.subtract(taken);
+        for window in &mut self.windows {
+            window.correct(taken.of(window.unit), used.of(window.unit), sent, reset, now);
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Counting calls against limits, whether configured or learned.
+
+mod allowance;
+mod cost;
+mod learned;
+mod meter;
+mod window;
+
+use std::time::Duration;
+
+pub use cost::{Cost, Need};
+pub use learned::Learned;
+pub use meter::{Meter, Rate};
+pub use window::{Window, next_day};
+
+/// By how much the times that two calls take to reach a provider may differ.
+pub const TRANSIT: Duration = Duration::from_millis(250);
+
+pub const MINUTE: Duration = Duration::from_secs(60);
+pub const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// The longest month, for one that rolls.
+pub const MONTH: Duration = Duration::from_secs(31 * 24 * 60 * 60);

@@ -1,0 +1,95 @@
+//! A pool's state for one model.
+
+use std::sync::Arc;
+
+use super::rota::Rota;
+use super::scope::{Scope, Scopes};
+use super::{Ask, Pool, PooledKey, Ticket};
+use crate::admission::health::{Breaker, Suspects};
+use crate::admission::limits::{Cost, Need};
+use crate::admission::{Block, Time};
+use crate::config::{Model, Provider};
+
+/// Clients choose model names, so beyond this many, an idle lane gives way to a new one.
+const MOST_LANES: usize = 512;
+/// The output that is reserved for a model that has yet to answer.
+const FIRST_GUESS: u64 = 256;
+
+#[derive(Debug, Default)]
+pub struct Lane {
+    pub model: Arc<str>,
+    pub settings: Arc<Model>,
+    pub whole: Scope,
+    pub keys: Scopes,
+    pub accounts: Scopes,
+    pub breaker: Breaker,
+    pub suspects: Suspects,
+    pub rota: Rota,
+    /// The first waiter in its line, and what that was last told.
+    pub head: Option<(Ticket, Block)>,
+    /// `None` until a call has reported its usage.
+    mean_output: Option<u64>,
+    /// The model exists: it has answered, or had counts worth saving.
+    pub proven: bool,
+    pub last_used: Time,
+}
+
+impl Lane {
+    pub fn configure(&mut self, provider: &Provider, keys: &[PooledKey], current: &[usize]) {
+        self.settings = provider.model(&self.model).clone();
+        self.rota =
+            self.rota.with_keys(current.iter().map(|&key| (key, keys[key].config.priority)));
+    }
+
+    /// Agents ask for far more output than they get, so the recent mean is reserved instead.
+    pub fn need(&self, ask: &Ask) -> Need {
+        let output =
+            self.mean_output.unwrap_or(FIRST_GUESS).min(ask.max_output.unwrap_or(u64::MAX));
+        Need { cost: Cost::call(ask.input_tokens, output), oversize: ask.oversize }
+    }
+
+    pub fn note_output(&mut self, tokens: u64) {
+        let blend = |mean: u64| mean.saturating_mul(7).saturating_add(tokens).div_ceil(8);
+        self.mean_output = Some(self.mean_output.map_or(tokens, blend));
+    }
+
+    pub fn scopes(&mut self) -> impl Iterator<Item = &mut Scope> {
+        let narrow = self.keys.iter_mut().chain(self.accounts.iter_mut());
+        narrow.map(|(_, scope)| scope).chain([&mut self.whole])
+    }
+}
+
+impl Pool {
+    /// The index of a model's lane. It stays valid while a call or a waiter is in the lane.
+    pub(super) fn lane(&mut self, model: &Arc<str>) -> usize {
+        if let Some(&index) = self.by_model.get(model) {
+            return index;
+        }
+        let mut lane = Lane { model: model.clone(), ..Lane::default() };
+        lane.configure(&self.provider, &self.keys, &self.current);
+        let index = match self.spare_lane() {
+            Some(index) => {
+                let old = std::mem::replace(&mut self.lanes[index], lane);
+                self.by_model.remove(&old.model);
+                index
+            }
+            None => {
+                self.lanes.push(lane);
+                self.lanes.len() - 1
+            }
+        };
+        self.by_model.insert(model.clone(), index);
+        index
+    }
+
+    /// Made-up names go first, so that a flood of them can't wipe a real model's counts.
+    fn spare_lane(&self) -> Option<usize> {
+        if self.lanes.len() < MOST_LANES {
+            return None;
+        }
+        let idle = self.lanes.iter().enumerate().filter(|(index, lane)| {
+            lane.whole.meter.in_flight() == 0 && !self.waiting.has_line(*index)
+        });
+        idle.min_by_key(|(_, lane)| (lane.proven, lane.last_used)).map(|(index, _)| index)
+    }
+}

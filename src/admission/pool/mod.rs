@@ -1,0 +1,247 @@
+//! One provider's state: its keys and accounts, a lane for each model, and who waits for them.
+//!
+//! Keys, accounts and lanes are named by their index. A pool hands out only indices that exist
+//! and never removes an entry, so indexing with them can't fail.
+
+mod affinity;
+mod choose;
+mod dispatch;
+mod lane;
+mod queue;
+mod react;
+mod rota;
+mod saved;
+mod scope;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use affinity::Affinity;
+use dispatch::Waiting;
+use lane::Lane;
+pub use queue::Ticket;
+pub use react::Outcome;
+pub use saved::{Saved, ScopeId};
+use scope::Scope;
+
+use super::health::Breaker;
+use super::limits::Cost;
+use super::{Level, Time};
+use crate::config::{Key, Limits, Provider};
+
+/// What a request asks of one target.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    pub client: Arc<str>,
+    pub model: Arc<str>,
+    pub input_tokens: u64,
+    pub max_output: Option<u64>,
+    /// Set if it is worth keeping on one key.
+    pub conversation: Option<u64>,
+    /// The fingerprint of the key to use if that has room.
+    pub prefer_key: Option<u64>,
+    /// The fingerprints of keys not to use.
+    pub avoid: BTreeSet<u64>,
+    /// No target is known to fit it: an empty window will do, and the provider has the last word.
+    pub oversize: bool,
+    /// No target is known to work: it may probe an open breaker before its time.
+    pub last_resort: bool,
+}
+
+/// One model on one key: what a call is counted against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Seat {
+    lane: usize,
+    key: usize,
+    account: usize,
+}
+
+/// A call that has been given room.
+#[derive(Debug)]
+pub struct Call {
+    /// The provider as configured when the key was chosen, so that the two belong together.
+    pub provider: Arc<Provider>,
+    pub key: Arc<Key>,
+    /// The key whose turn it was had no room.
+    pub rotated: bool,
+    serial: u64,
+    seat: Seat,
+    cost: Cost,
+    sent: Option<Time>,
+    /// Nothing suggests that its account is at a limit of its own.
+    fresh: bool,
+}
+
+#[derive(Debug)]
+pub struct Pool {
+    provider: Arc<Provider>,
+    whole: Scope,
+    /// For failures to connect.
+    breaker: Breaker,
+    /// Every key that was ever configured, so that one which comes back finds its counts.
+    keys: Vec<PooledKey>,
+    by_fingerprint: HashMap<u64, usize>,
+    accounts: Vec<Account>,
+    by_account: HashMap<AccountId, usize>,
+    /// The keys in today's config, in its order.
+    current: Vec<usize>,
+    lanes: Vec<Lane>,
+    by_model: HashMap<Arc<str>, usize>,
+    affinity: Affinity,
+    waiting: Waiting,
+    /// Where something may have changed since the state was last saved.
+    touched: BTreeSet<Seat>,
+    /// The number of the last call.
+    serial: u64,
+    /// The latest time seen. Threads read the clock before they get the lock, so out of order.
+    now: Time,
+}
+
+#[derive(Debug)]
+struct PooledKey {
+    config: Arc<Key>,
+    account: usize,
+    scope: Scope,
+    /// The lanes in whose rota it may be parked.
+    parked_in: Vec<usize>,
+}
+
+#[derive(Debug)]
+struct Account {
+    id: AccountId,
+    limits: Limits,
+    scope: Scope,
+    keys: Vec<usize>,
+    last_used: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AccountId {
+    Named(Arc<str>),
+    /// That of a key which names none.
+    OfKey(u64),
+}
+
+impl Pool {
+    pub fn new(provider: &Arc<Provider>) -> Self {
+        let mut pool = Self {
+            provider: provider.clone(),
+            whole: Scope::default(),
+            breaker: Breaker::default(),
+            keys: Vec::new(),
+            by_fingerprint: HashMap::new(),
+            accounts: Vec::new(),
+            by_account: HashMap::new(),
+            current: Vec::new(),
+            lanes: Vec::new(),
+            by_model: HashMap::new(),
+            affinity: Affinity::default(),
+            waiting: Waiting::default(),
+            touched: BTreeSet::new(),
+            serial: 0,
+            now: Time::default(),
+        };
+        pool.configure(provider);
+        pool
+    }
+
+    pub fn advance(&mut self, now: Time) {
+        self.now = self.now.max(now);
+    }
+
+    /// Takes on new settings and keeps every count.
+    pub fn configure(&mut self, provider: &Arc<Provider>) {
+        self.provider = provider.clone();
+        self.accounts.iter_mut().for_each(|account| account.keys.clear());
+        let mut seen = BTreeSet::new();
+        let distinct = provider.keys.iter().filter(|key| seen.insert(key.fingerprint));
+        self.current = distinct.map(|key| self.enrol(key)).collect();
+        for lane in &mut self.lanes {
+            lane.configure(provider, &self.keys, &self.current);
+        }
+    }
+
+    fn enrol(&mut self, key: &Arc<Key>) -> usize {
+        let named = key.account.as_ref();
+        let id =
+            named.map_or(AccountId::OfKey(key.fingerprint), |it| AccountId::Named(it.name.clone()));
+        let account = *self.by_account.entry(id.clone()).or_insert_with(|| {
+            let (limits, scope) = Default::default();
+            self.accounts.push(Account { id, limits, scope, keys: Vec::new(), last_used: None });
+            self.accounts.len() - 1
+        });
+        let index = *self.by_fingerprint.entry(key.fingerprint).or_insert_with(|| {
+            let (scope, parked_in) = Default::default();
+            self.keys.push(PooledKey { config: key.clone(), account, scope, parked_in });
+            self.keys.len() - 1
+        });
+        (self.keys[index].config, self.keys[index].account) = (key.clone(), account);
+        self.accounts[account].limits = named.map(|it| it.limits).unwrap_or_default();
+        self.accounts[account].keys.push(index);
+        index
+    }
+
+    pub fn drop_what_is_switched_off(&mut self) {
+        let health = self.provider.health;
+        let keys = self.keys.iter_mut().map(|key| &mut key.scope);
+        let lanes = self.lanes.iter_mut().flat_map(Lane::scopes);
+        for scope in keys.chain(lanes).chain([&mut self.whole]) {
+            scope.rest.take_if(|_| !health.rests);
+            if !health.learning {
+                scope.learned = Default::default();
+            }
+        }
+        if !health.breakers {
+            self.breaker = Breaker::default();
+            self.lanes.iter_mut().for_each(|lane| lane.breaker = Breaker::default());
+        }
+    }
+
+    /// Everything that a call on `seat` counts against, from the widest: the provider and the
+    /// model, which hold for every key, and then the four that depend on the key.
+    fn scopes(&mut self, seat: Seat) -> [(Level, &Limits, &mut Scope); 6] {
+        const NONE: &Limits = &Limits {
+            max_concurrent: None,
+            min_interval: None,
+            rpm: None,
+            tpm: None,
+            rpd: None,
+            tpd: None,
+            rpmo: None,
+        };
+        let lane = &mut self.lanes[seat.lane];
+        let key = &mut self.keys[seat.key];
+        let account = &mut self.accounts[seat.account];
+        [
+            (Level::Provider, &self.provider.limits, &mut self.whole),
+            (Level::Model, &lane.settings.limits, &mut lane.whole),
+            (Level::Account, &account.limits, &mut account.scope),
+            (Level::Key, &key.config.limits, &mut key.scope),
+            (Level::AccountModel, NONE, lane.accounts.at(seat.account)),
+            (Level::KeyModel, &lane.settings.key_limits, lane.keys.at(seat.key)),
+        ]
+    }
+
+    fn scope(&mut self, seat: Seat, level: Level) -> &mut Scope {
+        let lane = &mut self.lanes[seat.lane];
+        match level {
+            Level::Provider => &mut self.whole,
+            Level::Model => &mut lane.whole,
+            Level::Account => &mut self.accounts[seat.account].scope,
+            Level::Key => &mut self.keys[seat.key].scope,
+            Level::AccountModel => lane.accounts.at(seat.account),
+            Level::KeyModel => lane.keys.at(seat.key),
+        }
+    }
+
+    /// Something changed on `seat`, so its account's keys may have room again, for any model.
+    fn touch(&mut self, seat: Seat) {
+        self.touched.insert(seat);
+        for &key in self.accounts[seat.account].keys.iter().chain([&seat.key]) {
+            for lane in self.keys[key].parked_in.drain(..) {
+                self.lanes[lane].rota.recall(key);
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The order of a provider's waiters: a line for each model, in which clients take turns.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+/// Names a request. Earlier requests have lower tickets, and keep them when they retry.
+pub type Ticket = u64;
+
+#[derive(Debug, Default)]
+pub struct Queue {
+    /// By lane. None is empty.
+    lines: BTreeMap<usize, Line>,
+    /// Only those with a waiter.
+    clients: HashMap<Arc<str>, Client>,
+    turns: u64,
+}
+
+#[derive(Debug)]
+struct Client {
+    waiting: usize,
+    /// Its turn among all lines, for the room that models share.
+    turn: u64,
+}
+
+#[derive(Debug, Default)]
+struct Line {
+    order: BTreeMap<u64, Arc<str>>,
+    /// Each client's turn in `order`, and its waiters.
+    parties: HashMap<Arc<str>, (u64, BTreeSet<Ticket>)>,
+}
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    pub fn join(&mut self, lane: usize, client: &Arc<str>, ticket: Ticket) {
+        self.turns += 1;
+        let turn = self.turns;
+        self.clients.entry(client.clone()).or_insert(Client { waiting: 0, turn }).waiting += 1;
+        let Line { order, parties } = self.lines.entry(lane).or_default();
+        let (_, tickets) = parties.entry(client.clone()).or_insert_with(|| {
+            order.insert(turn, client.clone());
+            (turn, BTreeSet::new())
+        });
+        tickets.insert(ticket);
+    }
+
+    /// Takes a waiter out. If it was `served`, its client goes to the back.
+    pub fn remove(&mut self, lane: usize, client: &Arc<str>, ticket: Ticket, served: bool) {
+        let Some(line) = self.lines.get_mut(&lane) else { return };
+        let Some((turn, tickets)) = line.parties.get_mut(client) else { return };
+        tickets.remove(&ticket);
+        self.turns += 1;
+        if tickets.is_empty() {
+            line.order.remove(turn);
+            line.parties.remove(client);
+        } else if served {
+            line.order.remove(turn);
+            *turn = self.turns;
+            line.order.insert(*turn, client.clone());
+        }
+        if line.order.is_empty() {
+            self.lines.remove(&lane);
+        }
+        match self.clients.get_mut(client) {
+            Some(Client { waiting, turn }) if *waiting > 1 => {
+                *waiting -= 1;
+                *turn = if served { self.turns } else { *turn };
+            }
+            _ => _ = self.clients.remove(client),
+        }
+    }
+
+    /// The first waiter of each line, with what ranks it among the others: lowest goes first.
+    pub fn heads(&self) -> impl Iterator<Item = (u64, Ticket)> {
+        self.lines.keys().filter_map(|&lane| self.head(lane))
+    }
+
+    pub fn head(&self, lane: usize) -> Option<(u64, Ticket)> {
+        let line = self.lines.get(&lane)?;
+        let client = line.order.values().next()?;
+        Some((self.clients.get(client)?.turn, *line.parties.get(client)?.1.first()?))
+    }
+}

@@ -1,0 +1,161 @@
+//! Whose turn it is among a provider's keys, for one model.
+//!
+//! A key without room is parked until its time comes or one of its calls moves on, so that
+//! choosing never walks past it again, however many keys there are.
+
+use std::collections::BTreeSet;
+
+use crate::admission::{Block, Time};
+
+#[derive(Debug, Default)]
+pub struct Rota {
+    /// By key index. `None`: not in the config any more.
+    places: Vec<Option<Place>>,
+    /// Keys that may have room, by priority and turn.
+    ready: BTreeSet<(u32, u64, usize)>,
+    /// Parked keys that are worth waiting for, by when to look again.
+    paced: BTreeSet<(Time, usize)>,
+    /// The other parked keys, likewise.
+    benched: BTreeSet<(Time, usize)>,
+    /// Parked keys that still have room for a smaller request, by priority and room.
+    partial: BTreeSet<(u32, u64, usize)>,
+    /// How many of `paced` a call in flight may free early.
+    unsure: usize,
+    turns: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Place {
+    priority: u32,
+    turn: u64,
+    parked: Option<Parked>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Parked {
+    recheck: Time,
+    room: u64,
+    waitable: bool,
+    unsure: bool,
+}
+
+impl Rota {
+    /// A rota of these keys and priorities, all ready. Those that `self` has keep their turn.
+    pub fn with_keys(&self, keys: impl Iterator<Item = (usize, u32)>) -> Self {
+        let mut rota = Self { turns: self.turns, ..Self::default() };
+        for (key, priority) in keys {
+            let turn = self.place(key).map_or_else(|| rota.next_turn(), |place| place.turn);
+            rota.places.resize(rota.places.len().max(key + 1), None);
+            rota.put(key, Place { priority, turn, parked: None });
+        }
+        rota
+    }
+
+    pub fn has(&self, key: usize) -> bool {
+        self.place(key).is_some()
+    }
+
+    /// The first key in turn that may have room for `tokens`.
+    pub fn next(&self, tokens: u64, allowed: impl Fn(usize) -> bool) -> Option<usize> {
+        let ready = self.ready.iter().copied().find(|&(.., key)| allowed(key));
+        let partial = self
+            .best_fit(tokens, allowed)
+            .and_then(|key| self.place(key).map(|place| (place.priority, place.turn, key)));
+        ready.into_iter().chain(partial).min().map(|(.., key)| key)
+    }
+
+    fn best_fit(&self, tokens: u64, allowed: impl Fn(usize) -> bool) -> Option<usize> {
+        let mut priority = self.partial.first()?.0;
+        loop {
+            let fits = |&&(_, room, key): &&(u32, u64, usize)| room < tokens || allowed(key);
+            let &(found, room, key) = self.partial.range((priority, tokens, 0)..).find(fits)?;
+            if room >= tokens {
+                return Some(key);
+            }
+            priority = found;
+        }
+    }
+
+    /// Sends a key to the back of its tier.
+    pub fn rotate(&mut self, key: usize) {
+        let turn = self.next_turn();
+        self.change(key, |place| place.turn = turn);
+    }
+
+    /// Parks a key that had no room for `tokens`.
+    pub fn park(&mut self, key: usize, block: &Block, tokens: u64) {
+        let waitable = block.is_waitable();
+        let unsure = waitable && (!block.firm || block.recheck == Time::NEVER);
+        let room = block.room.min(tokens.saturating_sub(1));
+        let parked = Parked { recheck: block.recheck, room, waitable, unsure };
+        self.change(key, |place| place.parked = Some(parked));
+    }
+
+    pub fn recall(&mut self, key: usize) {
+        if self.place(key).is_some_and(|place| place.parked.is_some()) {
+            self.change(key, |place| place.parked = None);
+        }
+    }
+
+    pub fn recall_due(&mut self, now: Time) {
+        let due = |set: &BTreeSet<(Time, usize)>| set.first().copied().filter(|(at, _)| *at <= now);
+        while let Some((_, key)) = due(&self.paced).or_else(|| due(&self.benched)) {
+            self.recall(key);
+        }
+    }
+
+    /// The `N` paced and the `N` benched keys that are due first.
+    pub fn soonest<const N: usize>(&self) -> impl Iterator<Item = usize> + use<N> {
+        let first = |set: &BTreeSet<(Time, usize)>| {
+            let mut keys = set.iter().map(|&(_, key)| key);
+            std::array::from_fn::<_, N, _>(|_| keys.next())
+        };
+        first(&self.paced).into_iter().chain(first(&self.benched)).flatten()
+    }
+
+    /// When the paced keys after the first `count` are due at the earliest, and if that is firm.
+    pub fn beyond(&self, count: usize) -> Option<(Time, bool)> {
+        self.paced.iter().nth(count).map(|&(at, _)| (at, self.unsure == 0))
+    }
+
+    fn next_turn(&mut self) -> u64 {
+        self.turns += 1;
+        self.turns
+    }
+
+    fn place(&self, key: usize) -> Option<Place> {
+        *self.places.get(key)?
+    }
+
+    fn change(&mut self, key: usize, change: impl FnOnce(&mut Place)) {
+        let Some(mut place) = self.place(key) else { return };
+        match place.parked {
+            None => _ = self.ready.remove(&(place.priority, place.turn, key)),
+            Some(parked) => {
+                self.timers(parked).remove(&(parked.recheck, key));
+                self.partial.remove(&(place.priority, parked.room, key));
+                self.unsure -= usize::from(parked.unsure);
+            }
+        }
+        change(&mut place);
+        self.put(key, place);
+    }
+
+    fn put(&mut self, key: usize, place: Place) {
+        match place.parked {
+            None => _ = self.ready.insert((place.priority, place.turn, key)),
+            Some(parked) => {
+                self.timers(parked).insert((parked.recheck, key));
+                if parked.room > 0 {
+                    self.partial.insert((place.priority, parked.room, key));
+                }
+                self.unsure += usize::from(parked.unsure);
+            }
+        }
+        self.places[key] = Some(place);
+    }
+
+    fn timers(&mut self, parked: Parked) -> &mut BTreeSet<(Time, usize)> {
+        if parked.waitable { &mut self.paced } else { &mut self.benched }
+    }
+}

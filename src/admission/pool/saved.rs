@@ -1,0 +1,98 @@
+//! The part of a pool that outlives the process: counts, rests and learned limits.
+//!
+//! These types are stored as JSON, so a change to them must still read what was written before.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::scope::Scope;
+use super::{AccountId, Pool, Seat};
+use crate::admission::health::Rest;
+use crate::admission::limits::{DAY, Learned, Window};
+use crate::admission::{Level, Time};
+
+/// Names a scope across restarts. A key goes by its fingerprint.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ScopeId {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    account: Option<AccountId>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Saved {
+    windows: Vec<Window>,
+    rest: Option<Rest>,
+    learned: Learned,
+}
+
+impl Saved {
+    /// From then on it says nothing.
+    pub fn lapses(&self) -> Time {
+        // A rest is kept past its end, so that a key that is still bad doesn't start at the shortest.
+        let rest = self.rest.as_ref().map(|rest| rest.until + DAY);
+        self.windows.iter().map(Window::empties).chain(rest).fold(self.learned.lapses(), Time::max)
+    }
+
+    fn of(scope: &Scope) -> Self {
+        let Scope { meter, rest, learned } = scope;
+        Self { windows: meter.windows.clone(), rest: rest.clone(), learned: learned.clone() }
+    }
+}
+
+impl Pool {
+    /// The scopes that may have changed since this was last called.
+    pub fn take_changes(&mut self) -> HashMap<ScopeId, Saved> {
+        use Level::*;
+        let mut changes = HashMap::new();
+        for seat in std::mem::take(&mut self.touched) {
+            for level in [Provider, Model, Account, Key, AccountModel, KeyModel] {
+                let entry = changes.entry(self.scope_id(seat, level));
+                entry.or_insert_with(|| Saved::of(self.scope(seat, level)));
+            }
+        }
+        changes
+    }
+
+    /// Puts back what was saved, unless its key or account isn't in the pool.
+    pub fn restore(&mut self, id: &ScopeId, saved: &Saved) -> bool {
+        let Some(scope) = self.find_scope(id) else { return false };
+        let Saved { windows, rest, learned } = saved.clone();
+        (scope.meter.windows, scope.rest, scope.learned) = (windows, rest, learned);
+        true
+    }
+
+    fn scope_id(&self, seat: Seat, level: Level) -> ScopeId {
+        use Level::*;
+        ScopeId {
+            model: matches!(level, Model | KeyModel | AccountModel)
+                .then(|| self.lanes[seat.lane].model.clone()),
+            key: matches!(level, Key | KeyModel).then(|| self.keys[seat.key].config.fingerprint),
+            account: matches!(level, Account | AccountModel)
+                .then(|| self.accounts[seat.account].id.clone()),
+        }
+    }
+
+    fn find_scope(&mut self, id: &ScopeId) -> Option<&mut Scope> {
+        let lane =
+            id.model.as_ref().map(|model| self.lane(model)).map(|lane| &mut self.lanes[lane]);
+        let lane = lane.map(|lane| {
+            lane.proven = true;
+            lane
+        });
+        Some(match (lane, &id.key, &id.account) {
+            (None, Some(key), _) => &mut self.keys[*self.by_fingerprint.get(key)?].scope,
+            (None, _, Some(account)) => &mut self.accounts[*self.by_account.get(account)?].scope,
+            (None, None, None) => &mut self.whole,
+            (Some(lane), Some(key), _) => lane.keys.at(*self.by_fingerprint.get(key)?),
+            (Some(lane), _, Some(account)) => lane.accounts.at(*self.by_account.get(account)?),
+            (Some(lane), None, None) => &mut lane.whole,
+        })
+    }
+}

@@ -1,0 +1,49 @@
+//! All that is known of one provider, model, key or account, or of one of them on one model.
+
+use crate::admission::block::{Check, both};
+use crate::admission::health::Rest;
+use crate::admission::limits::{Learned, Meter, Need, Rate};
+use crate::admission::{Block, Level, Source, Time};
+use crate::config::Limits;
+
+#[derive(Debug, Default)]
+pub struct Scope {
+    pub meter: Meter,
+    pub rest: Option<Rest>,
+    pub learned: Learned,
+}
+
+impl Scope {
+    pub fn check(&mut self, level: Level, limits: &Limits, need: Need, now: Time) -> Check {
+        let Self { meter, rest, learned } = self;
+        let mut check = rest.as_ref().map_or(Ok(()), |rest| rest.check(now));
+        check = both(check, meter.check_slots(limits.max_concurrent, Source::Config));
+        check = both(check, meter.check_slots(learned.slots(), Source::Error));
+        check = both(check, meter.check_interval(limits.min_interval, now));
+        check = both(check, learned.check(need, now));
+        for rate in Rate::configured(limits).chain(learned.rates(now)) {
+            check = both(check, meter.check_rate(rate, need, now));
+        }
+        check.map_err(|block| Block { level, ..block })
+    }
+}
+
+/// Scopes by the index of their key or account, made when first asked for.
+#[derive(Debug, Default)]
+pub struct Scopes(Vec<Option<Box<Scope>>>);
+
+impl Scopes {
+    pub fn at(&mut self, index: usize) -> &mut Scope {
+        if index >= self.0.len() {
+            self.0.resize_with(index + 1, || None);
+        }
+        self.0[index].get_or_insert_default()
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (usize, &mut Scope)> {
+        self.0
+            .iter_mut()
+            .enumerate()
+            .filter_map(|(index, scope)| Some((index, scope.as_deref_mut()?)))
+    }
+}

@@ -1,0 +1,159 @@
+//! All of admission's state. It lives beside the config, so it outlives a reload.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+
+use super::gate::Gate;
+use super::pool::{Pool, Ticket};
+use super::{Clock, Place, Saved, ScopeId, Time};
+use crate::config::{Config, Provider};
+
+pub struct Admission {
+    clock: Arc<dyn Clock>,
+    /// Every provider that was ever configured, so that one which comes back finds its counts.
+    gates: ArcSwap<HashMap<Arc<str>, Arc<Gate>>>,
+    /// Saved state whose provider or key isn't configured yet. Its lock also orders reloads.
+    unclaimed: Mutex<Vec<Record>>,
+    tickets: AtomicU64,
+    waiters: AtomicUsize,
+    waiting_bytes: AtomicUsize,
+    paced: AtomicU64,
+    rotated: AtomicU64,
+    failed_over: AtomicU64,
+}
+
+/// What to keep of one scope across a restart.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub provider: Arc<str>,
+    pub scope: ScopeId,
+    pub state: Saved,
+}
+
+/// How many requests have been helped in each way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// They waited for room.
+    pub paced: u64,
+    /// They went to another key, as theirs had no room or refused them.
+    pub rotated: u64,
+    /// They went to another target than the one preferred.
+    pub failed_over: u64,
+}
+
+impl Admission {
+    pub fn new(clock: Arc<dyn Clock>) -> Arc<Self> {
+        Arc::new(Self {
+            clock,
+            gates: ArcSwap::default(),
+            unclaimed: Mutex::default(),
+            tickets: AtomicU64::default(),
+            waiters: AtomicUsize::default(),
+            waiting_bytes: AtomicUsize::default(),
+            paced: AtomicU64::default(),
+            rotated: AtomicU64::default(),
+            failed_over: AtomicU64::default(),
+        })
+    }
+
+    pub fn now(&self) -> Time {
+        self.clock.now()
+    }
+
+    /// Takes on a config's keys and limits, at the start and after each reload.
+    pub fn configure(&self, config: &Config) {
+        for provider in &config.providers {
+            self.configure_provider(provider);
+        }
+    }
+
+    fn configure_provider(&self, provider: &Arc<Provider>) -> Arc<Gate> {
+        let mut unclaimed = self.unclaimed.lock();
+        let mut gates = HashMap::clone(&self.gates.load());
+        let new = || Arc::new(Gate::new(provider, self.clock.clone()));
+        let gate = gates.entry(provider.name.clone()).or_insert_with(new).clone();
+        gate.change(self.now(), |pool| {
+            pool.configure(provider);
+            unclaimed
+                .retain(|it| it.provider != provider.name || !pool.restore(&it.scope, &it.state));
+            pool.drop_what_is_switched_off();
+        });
+        self.gates.store(Arc::new(gates));
+        gate
+    }
+
+    /// Takes on saved state, before the first request. It applies from the next `configure`.
+    pub fn restore(&self, records: Vec<Record>) {
+        *self.unclaimed.lock() = records;
+    }
+
+    /// What may have changed since this was last called.
+    pub fn take_changes(&self) -> Vec<Record> {
+        let gates = self.gates.load_full();
+        let changes = gates.iter().flat_map(|(provider, gate)| {
+            let changes = gate.change(self.now(), Pool::take_changes).into_iter();
+            changes.map(|(scope, state)| Record { provider: provider.clone(), scope, state })
+        });
+        changes.collect()
+    }
+
+    /// Reserves `count` tickets in a row, which rank a request after all that came before it.
+    pub fn tickets(&self, count: usize) -> Ticket {
+        self.tickets.fetch_add(count as u64, Relaxed)
+    }
+
+    pub fn place(&self, provider: &Arc<Provider>, ticket: Ticket) -> Place {
+        let known = self.gates.load().get(&provider.name).cloned();
+        Place::new(known.unwrap_or_else(|| self.configure_provider(provider)), ticket)
+    }
+
+    /// Counts a request among those that wait, if they stay within `most` and `most_bytes`.
+    pub fn start_waiting(
+        self: &Arc<Self>,
+        bytes: usize,
+        most: usize,
+        most_bytes: usize,
+    ) -> Option<Waiter> {
+        let others = self.waiters.fetch_add(1, Relaxed);
+        let held = self.waiting_bytes.fetch_add(bytes, Relaxed).saturating_add(bytes);
+        let waiter = Waiter { admission: self.clone(), bytes };
+        (others < most && held <= most_bytes).then_some(waiter)
+    }
+
+    pub fn count(&self, more: Totals) {
+        let counters = [
+            (&self.paced, more.paced),
+            (&self.rotated, more.rotated),
+            (&self.failed_over, more.failed_over),
+        ];
+        for (counter, more) in counters.into_iter().filter(|(_, more)| *more > 0) {
+            counter.fetch_add(more, Relaxed);
+        }
+    }
+
+    pub fn totals(&self) -> Totals {
+        Totals {
+            paced: self.paced.load(Relaxed),
+            rotated: self.rotated.load(Relaxed),
+            failed_over: self.failed_over.load(Relaxed),
+        }
+    }
+}
+
+/// A request's share of the queue's bounds. Dropping it gives that back.
+pub struct Waiter {
+    admission: Arc<Admission>,
+    bytes: usize,
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.admission.waiters.fetch_sub(1, Relaxed);
+        self.admission.waiting_bytes.fetch_sub(self.bytes, Relaxed);
+    }
+}

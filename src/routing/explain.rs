@@ -1,0 +1,185 @@
+//! What a client is told when no target can serve it.
+
+use std::time::Duration;
+
+use super::leg::Leg;
+use crate::admission::{Block, Cause, Failure, Level, Refusal, Source, Time, Unit, Verdict};
+use crate::wire::{Fault, FaultKind};
+
+/// The `Retry-After` when nobody can know.
+const SOON: Duration = Duration::from_secs(1);
+/// How many other targets' troubles are added to the message.
+const OTHERS: usize = 3;
+
+/// The most useful of the targets' faults, with a word on the others.
+pub fn give_up(legs: &[Leg], now: Time) -> Fault {
+    let mut faults: Vec<_> = legs.iter().filter_map(|leg| fault(leg, now)).collect();
+    faults.sort_by_key(|fault| (uselessness(fault), fault.retry_after));
+    let mut faults = faults.into_iter();
+    let Some(mut fault) = faults.next() else {
+        return Fault::new(FaultKind::Unavailable, "The route has no target to try.");
+    };
+    // A fault of the request keeps its exact words, which clients match on.
+    if fault.status() >= 429 {
+        for other in faults.take(OTHERS) {
+            fault.message = format!("{} Also: {}", sentence(&fault.message), other.message);
+        }
+    }
+    fault
+}
+
+pub fn queue_full(legs: &[Leg], now: Time) -> Fault {
+    let cause = give_up(legs, now);
+    let message = format!(
+        "{} The gateway's queue is full, so the request can't wait (see `max_queue` and `max_queue_bytes` in [server]).",
+        sentence(&cause.message)
+    );
+    Fault { message, retry_after: cause.retry_after.or(Some(SOON)), ..cause }
+}
+
+pub fn always_stale(provider: &str) -> Fault {
+    Fault::new(
+        FaultKind::Upstream,
+        format!("{provider} keeps closing connections without a reply."),
+    )
+}
+
+/// What the client can act on comes first: a shorter prompt, a wait, a retry.
+fn uselessness(fault: &Fault) -> u8 {
+    match fault.kind {
+        FaultKind::ContextOverflow { .. } => 0,
+        FaultKind::RateLimited => 1,
+        FaultKind::Upstream | FaultKind::Unavailable | FaultKind::Timeout if !fault.permanent => 2,
+        FaultKind::Upstream => 3,
+        FaultKind::NoSuchModel => 5,
+        _ => 4,
+    }
+}
+
+fn fault(leg: &Leg, now: Time) -> Option<Fault> {
+    let failure = leg.failure.as_ref().map(|(failure, _)| failure);
+    match (failure, &leg.block) {
+        (Some(failure), Some(block)) if block.is_waitable() && !leg.closed => {
+            let mut fault = blocked(leg, block, now);
+            fault.message = format!("{} Its last reply: {}", fault.message, failure.fault.message);
+            fault.code = failure.fault.code.clone().filter(|_| failure.fault.kind == fault.kind);
+            Some(fault)
+        }
+        (Some(failure), _) => Some(failed(failure)),
+        (None, block) => {
+            leg.unsuitable.clone().or_else(|| Some(blocked(leg, block.as_ref()?, now)))
+        }
+    }
+}
+
+fn failed(failure: &Failure) -> Fault {
+    let fault = failure.fault.clone();
+    match failure.verdict {
+        // Never a 401 or a 402, which would blame the client's own key.
+        Verdict::BadKey | Verdict::NoCredit { .. } => {
+            Fault { kind: FaultKind::Upstream, permanent: true, retry_after: None, ..fault }
+        }
+        Verdict::RateLimited { wait, .. }
+        | Verdict::QuotaUsedUp { wait, .. }
+        | Verdict::Concurrency { wait }
+        | Verdict::AddressThrottled { wait } => {
+            Fault { kind: FaultKind::RateLimited, retry_after: wait.or(Some(SOON)), ..fault }
+        }
+        Verdict::Transient { wait } => Fault { retry_after: fault.retry_after.or(wait), ..fault },
+        _ => fault,
+    }
+}
+
+fn blocked(leg: &Leg, block: &Block, now: Time) -> Fault {
+    let kind = match block.cause {
+        Cause::Resting(Refusal::BadKey | Refusal::NoCredit) | Cause::NoKeyLeft => {
+            FaultKind::Upstream
+        }
+        Cause::Resting(Refusal::NoSuchModel) => FaultKind::NoSuchModel,
+        Cause::BreakerOpen { .. } => FaultKind::Unavailable,
+        // By our estimate alone, so no reason to make the client compact.
+        Cause::TooLarge { .. } => FaultKind::TooLarge,
+        _ => FaultKind::RateLimited,
+    };
+    let mut fault = Fault::new(kind, format!("{} {}.", leg.target, describe(block)));
+    fault.permanent = kind == FaultKind::Upstream;
+    if matches!(kind, FaultKind::RateLimited | FaultKind::Unavailable) {
+        let known = (block.until != Time::NEVER).then(|| block.until.since(now));
+        let seconds = known.unwrap_or(SOON).as_secs_f64().ceil().max(1.0) as u64;
+        fault.retry_after = Some(Duration::from_secs(seconds));
+        fault.message += &format!(" Try again in {seconds} s.");
+    }
+    fault
+}
+
+fn describe(block: &Block) -> String {
+    let at_limit = |limit: String, source| {
+        let holder = match block.level {
+            Level::Provider => "the provider",
+            Level::Model => "the model",
+            Level::Key => "each key",
+            Level::KeyModel | Level::AccountModel => "the model on each key",
+            Level::Account => "the account",
+        };
+        let source = match source {
+            Source::Config => "set in the gateway's config",
+            Source::Headers => "from the provider's rate-limit headers",
+            Source::Error => "learned from the provider's refusals",
+        };
+        format!("is at its limit of {limit} for {holder} ({source})")
+    };
+    match block.cause {
+        Cause::Concurrency { limit, source } => {
+            at_limit(format!("{limit} at once (max_concurrent)"), source)
+        }
+        Cause::Interval(gap) => {
+            at_limit(format!("one request in {gap:?} (min_interval)"), Source::Config)
+        }
+        Cause::Rate { unit, window, limit, source } => at_limit(rate(unit, window, limit), source),
+        Cause::Resting(refusal) => resting(refusal).into(),
+        Cause::Turn => "is busy with requests that came first".into(),
+        Cause::BreakerOpen { .. } if block.level == Level::Provider => {
+            "can't be reached: its breaker is open".into()
+        }
+        Cause::BreakerOpen { .. } => "keeps failing: its breaker is open".into(),
+        Cause::TooLarge { limit } => format!("takes no prompt of more than {limit} tokens"),
+        Cause::NoKeyLeft => "has no key left to try".into(),
+    }
+}
+
+fn resting(refusal: Refusal) -> &'static str {
+    match refusal {
+        Refusal::BadKey => {
+            "has no working key: the provider rejects the gateway's keys, so check them"
+        }
+        Refusal::NoCredit => "has no working key: the provider says that the credit is used up",
+        Refusal::RateLimited => "is rate limited by the provider on every usable key",
+        Refusal::QuotaUsedUp => "has used up the provider's quota on every usable key",
+        Refusal::AddressThrottled => "is resting: the provider throttles the gateway's address",
+        Refusal::NoSuchModel => "does not exist, the provider says, or its keys may not use it",
+    }
+}
+
+/// Such as "30 requests per minute (rpm)".
+fn rate(unit: Unit, window: Option<Duration>, limit: Option<u64>) -> String {
+    let amount = limit.map(|limit| format!("{limit} ")).unwrap_or_default();
+    let (what, letter) = match unit {
+        Unit::Requests => ("requests", "r"),
+        Unit::Tokens => ("tokens", "t"),
+        Unit::InputTokens => ("input tokens", "it"),
+        Unit::OutputTokens => ("output tokens", "ot"),
+    };
+    let per = match window.map(|window| window.as_secs()) {
+        None => String::new(),
+        Some(60) => format!(" per minute ({letter}pm)"),
+        Some(3600) => " per hour".into(),
+        Some(86_400) => format!(" per day ({letter}pd)"),
+        Some(2_419_200..=2_678_400) => format!(" per month ({letter}pmo)"),
+        Some(seconds) => format!(" in {seconds} s"),
+    };
+    format!("{amount}{what}{per}")
+}
+
+fn sentence(text: &str) -> String {
+    format!("{}.", text.trim_end_matches(['.', ' ']))
+}

@@ -1,0 +1,367 @@
+//! One request's way: where to go next, when to wait, and when to give up.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::leg::Leg;
+use super::{Plan, Target, explain};
+use crate::admission::{
+    Admission, Ask, Cause, Failure, Lease, Outcome, Repair, Time, Totals, Verdict, Waiter,
+};
+use crate::config::{Config, RoutePolicy};
+use crate::wire::{Fault, Usage};
+
+/// Providers cache prompts from about this many tokens.
+const CACHEABLE: u64 = 1024;
+/// How many dead pooled connections a request passes over before they count as failures.
+const MOST_STALE: u32 = 4;
+
+/// What admission needs to know of a request.
+#[derive(Clone, Debug, Default)]
+pub struct Demand {
+    pub client: Arc<str>,
+    /// An estimate.
+    pub input_tokens: u64,
+    pub max_output: Option<u64>,
+    pub body_bytes: usize,
+    /// A hash that is the same for each turn of a conversation.
+    pub conversation: Option<u64>,
+    /// The fingerprint of the key that issued the reasoning state in its history.
+    pub prefer_key: Option<u64>,
+}
+
+pub enum Step {
+    Go(Go),
+    /// Poll again then, or when the waker fires.
+    Wait(Time),
+    Refuse(Fault),
+}
+
+pub struct Go {
+    pub target: Target,
+    pub lease: Lease,
+    /// No target is left to fall back on.
+    pub last_target: bool,
+    /// To be applied to the request for this target.
+    pub repairs: Vec<Repair>,
+}
+
+/// Dropping it leaves the queue.
+pub struct Journey {
+    admission: Arc<Admission>,
+    policy: RoutePolicy,
+    /// In order of preference.
+    legs: Vec<Leg>,
+    /// The leg of the latest attempt.
+    current: usize,
+    attempts: u32,
+    stale: u32,
+    /// What ends the journey, once that is certain.
+    refusal: Option<Fault>,
+    body_bytes: usize,
+    max_queue: usize,
+    max_queue_bytes: usize,
+    /// Its share of the queue, and when it was last polled.
+    waiting: Option<(Waiter, Time)>,
+    queued: Duration,
+    /// What it has waited of its patience and its queue timeout.
+    waited: Duration,
+    counted: Totals,
+}
+
+/// The result of asking the targets once.
+enum Round {
+    Go(usize, Lease),
+    Wait(Time),
+    Hopeless,
+}
+
+impl Journey {
+    pub fn new(
+        admission: Arc<Admission>,
+        config: &Config,
+        plan: Plan,
+        demand: Demand,
+        now: Time,
+    ) -> Self {
+        let ticket = admission.tickets(plan.targets.len());
+        let conversation = demand.conversation.filter(|_| demand.input_tokens >= CACHEABLE);
+        // Among equals, a conversation draws the same lot each turn, and so finds its cache.
+        let seed = conversation.unwrap_or(ticket ^ now.unix().as_secs().rotate_left(32));
+        let mut legs = Vec::with_capacity(plan.targets.len());
+        for (index, target) in plan.targets.iter().enumerate() {
+            let ask = Ask {
+                client: demand.client.clone(),
+                model: target.model.clone(),
+                input_tokens: demand.input_tokens,
+                max_output: demand.max_output,
+                conversation,
+                prefer_key: demand.prefer_key,
+                avoid: Default::default(),
+                oversize: false,
+                last_resort: false,
+            };
+            let place = admission.place(&target.provider, ticket + index as u64);
+            legs.push(Leg::new(index, plan.standing(index, seed).0, target.clone(), ask, place));
+        }
+        let lot = |leg: &Leg| plan.standing(leg.index, seed).1;
+        legs.sort_by(|a, b| a.rank.cmp(&b.rank).then_with(|| lot(a).total_cmp(&lot(b))));
+        Self {
+            admission,
+            policy: plan.policy,
+            legs,
+            current: 0,
+            attempts: 0,
+            stale: 0,
+            refusal: None,
+            body_bytes: demand.body_bytes,
+            max_queue: config.server.max_queue,
+            max_queue_bytes: config.server.max_queue_bytes,
+            waiting: None,
+            queued: Duration::ZERO,
+            waited: Duration::ZERO,
+            counted: Totals::default(),
+        }
+    }
+
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// How long it has waited in all, up to its last poll.
+    pub fn queued(&self) -> Duration {
+        self.queued
+    }
+
+    /// Says what to do next. After `Go`, report how the lease ended before polling again.
+    pub fn poll(&mut self, now: Time, waker: &Waker) -> Step {
+        if let Some(fault) = &self.refusal {
+            return Step::Refuse(fault.clone());
+        }
+        let share = self.waiting.take().map(|(share, since)| {
+            self.queued += now.since(since);
+            self.waited += now.since(since);
+            share
+        });
+        let patience = self.policy.patience.saturating_sub(self.waited);
+        let fault = match self.search(now + patience, now, waker) {
+            Round::Go(index, lease) => return self.go(index, lease, now),
+            Round::Hopeless => explain::give_up(&self.legs, now),
+            Round::Wait(until) => {
+                let join = || {
+                    self.admission.start_waiting(
+                        self.body_bytes,
+                        self.max_queue,
+                        self.max_queue_bytes,
+                    )
+                };
+                if let Some(share) = share.or_else(join) {
+                    self.waiting = Some((share, now));
+                    let paced =
+                        self.legs.iter().any(|leg| leg.block.is_some_and(|it| it.is_waitable()));
+                    self.count(paced, false, false);
+                    return Step::Wait(until);
+                }
+                // With no room in the queue, a target that is free now is better than none.
+                match self.search(now, now, waker) {
+                    Round::Go(index, lease) => return self.go(index, lease, now),
+                    _ => explain::queue_full(&self.legs, now),
+                }
+            }
+        };
+        self.leave_queues(0, now);
+        Step::Refuse(self.refusal.insert(fault).clone())
+    }
+
+    pub fn succeeded(&mut self, mut lease: Lease, usage: Option<Usage>, now: Time) {
+        lease.settle(Outcome { verdict: Verdict::Success, usage, ..Outcome::CANCELLED }, now);
+    }
+
+    /// Frees the lease. The next poll says whether there is another attempt.
+    pub fn failed(&mut self, mut lease: Lease, failure: Failure, usage: Option<Usage>, now: Time) {
+        let is_last = self.is_last(self.current);
+        let Some(leg) = self.legs.get_mut(self.current) else { return };
+        let Failure { verdict, ref fault } = failure;
+        lease.settle(Outcome { verdict, usage, fault: Some(fault), repeat: leg.faults > 0 }, now);
+        if !leg.absorb(verdict, lease.key(), is_last, now) {
+            self.refusal = Some(fault.clone());
+        }
+        leg.failure = Some((failure, lease.key().fingerprint));
+    }
+
+    /// A pooled connection was dead. That is nobody's fault, and no attempt. It still counts
+    /// against the limits if it was sent, since the provider may have seen it.
+    pub fn stale(&mut self, lease: Lease, now: Time) {
+        self.stale += 1;
+        if self.stale <= MOST_STALE {
+            self.take_back(lease, now);
+        } else {
+            let fault = explain::always_stale(&lease.provider().name);
+            self.failed(
+                lease,
+                Failure { verdict: Verdict::Transient { wait: None }, fault },
+                None,
+                now,
+            );
+        }
+    }
+
+    /// Rules out the plan's target at `target_index`, before the first poll.
+    pub fn exclude(&mut self, target_index: usize, why: Fault) {
+        if let Some(leg) = self.legs.iter_mut().find(|leg| leg.index == target_index) {
+            leg.rule_out(why);
+        }
+    }
+
+    /// Rules out the target of a lease with which nothing was sent.
+    pub fn unsuitable(&mut self, lease: Lease, why: Fault, now: Time) {
+        self.take_back(lease, now);
+        if let Some(leg) = self.legs.get_mut(self.current) {
+            leg.rule_out(why);
+        }
+    }
+
+    /// After a failure in mid-answer: looks for a target for the rest, another one if it can.
+    pub fn resume(&mut self, demand_tokens: u64, now: Time) {
+        self.waited = Duration::ZERO;
+        let last_rank = self.legs.last().map_or(0, |leg| leg.rank);
+        if let Some(leg) = self.legs.get_mut(self.current) {
+            // A stall closes a target to retries, but it is still the last hope for a resume.
+            let stalled =
+                leg.failure.as_ref().is_some_and(|(it, _)| it.verdict == Verdict::Timeout);
+            if stalled && leg.faults == 0 {
+                (leg.closed, leg.faults) = (false, 1);
+            }
+            leg.rank = last_rank + 1;
+        }
+        self.legs.sort_by_key(|leg| leg.rank);
+        self.current = self.legs.len().saturating_sub(1);
+        self.leave_queues(0, now);
+        self.legs.iter_mut().for_each(|leg| leg.ask.input_tokens = demand_tokens);
+    }
+
+    fn take_back(&mut self, mut lease: Lease, now: Time) {
+        lease.settle(Outcome::CANCELLED, now);
+        self.attempts = self.attempts.saturating_sub(1);
+        if let Some(leg) = self.legs.get_mut(self.current) {
+            leg.attempts = leg.attempts.saturating_sub(1);
+        }
+    }
+
+    fn search(&mut self, patient_until: Time, now: Time, waker: &Waker) -> Round {
+        loop {
+            match self.ask_targets(patient_until, now, waker) {
+                Round::Hopeless if self.lower_the_bar() => {}
+                round => return round,
+            }
+        }
+    }
+
+    /// Asks the targets in order, up to the first that has room or is worth being patient for.
+    fn ask_targets(&mut self, patient_until: Time, now: Time, waker: &Waker) -> Round {
+        let left = self.policy.max_attempts.saturating_sub(self.attempts) as usize;
+        let may_retry = left > self.legs.iter().filter(|leg| leg.is_untried()).count();
+        let (mut wake, mut preferred, mut held, mut asked) = (Time::NEVER, None, false, 0);
+        for (index, leg) in self.legs.iter_mut().enumerate() {
+            if held && preferred.is_some_and(|rank| leg.rank > rank) {
+                wake = if patient_until > now { wake.min(patient_until) } else { wake };
+                break;
+            }
+            asked += 1;
+            if leg.closed || left == 0 || (leg.attempts > 0 && !may_retry) {
+                continue;
+            }
+            let deadline = now + leg.target.provider.timeouts.queue.saturating_sub(self.waited);
+            let (recheck, soon) = match leg.pause.filter(|pause| pause.until > now) {
+                Some(pause) if pause.quick => (pause.until, true),
+                Some(pause) if pause.until <= deadline => {
+                    (pause.until, pause.until <= patient_until)
+                }
+                Some(_) => continue,
+                None => match leg.place.seek(&leg.ask, waker, now) {
+                    Ok(lease) => return Round::Go(index, lease),
+                    Err(block) => {
+                        leg.block = Some(block);
+                        if !block.is_waitable() {
+                            wake = wake.min(block.until);
+                            continue;
+                        }
+                        if block.outlasts(deadline) || deadline <= now {
+                            leg.place.leave(now);
+                            continue;
+                        }
+                        (
+                            block.recheck.min(deadline),
+                            patient_until > now && !block.outlasts(patient_until),
+                        )
+                    }
+                },
+            };
+            wake = wake.min(recheck);
+            held |= *preferred.get_or_insert(leg.rank) == leg.rank && soon;
+        }
+        self.leave_queues(asked, now);
+        if preferred.is_some() { Round::Wait(wake) } else { Round::Hopeless }
+    }
+
+    /// With nothing left to wait for, lets the request try what is only likely to fail.
+    fn lower_the_bar(&mut self) -> bool {
+        let too_large = |leg: &Leg| matches!(leg.cause(), Some(Cause::TooLarge { .. }));
+        let fits_nowhere = self.legs.iter().all(|leg| leg.unsuitable.is_some() || too_large(leg));
+        let probed =
+            self.legs.iter().any(|leg| leg.cause() == Some(Cause::BreakerOpen { probing: true }));
+        let mut lowered = false;
+        for leg in self.legs.iter_mut().filter(|leg| leg.is_untried()) {
+            let flag = match leg.cause() {
+                Some(Cause::TooLarge { .. }) if fits_nowhere => &mut leg.ask.oversize,
+                Some(Cause::BreakerOpen { .. }) if !probed => &mut leg.ask.last_resort,
+                _ => continue,
+            };
+            lowered |= !std::mem::replace(flag, true);
+        }
+        lowered
+    }
+
+    fn go(&mut self, index: usize, lease: Lease, now: Time) -> Step {
+        self.leave_queues(0, now);
+        let first_rank = self.legs.iter().find(|leg| leg.unsuitable.is_none()).map(|leg| leg.rank);
+        let moved = self.attempts > 0 && index != self.current;
+        let last_target = self.is_last(index) || self.attempts + 1 >= self.policy.max_attempts;
+        self.current = index;
+        self.attempts += 1;
+        let leg = &mut self.legs[index];
+        leg.attempts += 1;
+        (leg.block, leg.pause) = (None, None);
+        if !Arc::ptr_eq(&leg.target.provider, lease.provider()) {
+            leg.target = Target::new(lease.provider(), leg.target.model.clone());
+        }
+        let new_key = leg.failure.as_ref().is_some_and(|(_, key)| *key != lease.key().fingerprint);
+        let (rotated, failed_over) =
+            (new_key || lease.is_rotated(), moved || first_rank != Some(leg.rank));
+        let go =
+            Go { target: leg.target.clone(), lease, last_target, repairs: leg.repairs.clone() };
+        self.count(false, rotated, failed_over);
+        Step::Go(go)
+    }
+
+    fn is_last(&self, index: usize) -> bool {
+        self.legs.iter().skip(index + 1).all(|leg| leg.closed)
+    }
+
+    fn leave_queues(&mut self, from: usize, now: Time) {
+        self.legs.iter_mut().skip(from).for_each(|leg| leg.place.leave(now));
+    }
+
+    /// Adds to the totals, in each of which a request counts once.
+    fn count(&mut self, paced: bool, rotated: bool, failed_over: bool) {
+        let once = |happened: bool, counted: &mut u64| {
+            u64::from(happened && std::mem::replace(counted, 1) == 0)
+        };
+        self.admission.count(Totals {
+            paced: once(paced, &mut self.counted.paced),
+            rotated: once(rotated, &mut self.counted.rotated),
+            failed_over: once(failed_over, &mut self.counted.failed_over),
+        });
+    }
+}

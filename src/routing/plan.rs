@@ -1,0 +1,173 @@
+//! What a model name means.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use crate::admission::chance;
+use crate::config::{Config, Model, Provider, Route, RoutePolicy};
+use crate::wire::{Fault, FaultKind};
+
+/// Long enough for a Bedrock ARN.
+const LONGEST_NAME: usize = 512;
+/// How many names an error lists.
+const SHOWN: usize = 12;
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub provider: Arc<Provider>,
+    pub model: Arc<str>,
+    pub settings: Arc<Model>,
+}
+
+impl Target {
+    pub fn new(provider: &Arc<Provider>, model: Arc<str>) -> Self {
+        Self { provider: provider.clone(), settings: provider.model(&model).clone(), model }
+    }
+}
+
+impl std::fmt::Display for Target {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}/{}", self.provider.name, self.model)
+    }
+}
+
+/// Where a request may go.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The route's name or glob, or else `provider/model`.
+    pub route: Arc<str>,
+    /// In order of preference. Never empty.
+    pub targets: Vec<Target>,
+    pub policy: RoutePolicy,
+    /// One for each target, or none.
+    weights: Vec<Option<u32>>,
+}
+
+impl Plan {
+    fn direct(provider: &Arc<Provider>, model: &str) -> Self {
+        let target = Target::new(provider, model.into());
+        let route = target.to_string().into();
+        Self { route, targets: vec![target], policy: RoutePolicy::default(), weights: Vec::new() }
+    }
+
+    fn routed(route: &Route, asked: &str) -> Self {
+        let targets = route.targets.iter().map(|target| {
+            let model = &target.model;
+            let named =
+                if model.contains('*') { model.replace('*', asked).into() } else { model.clone() };
+            Target::new(&target.provider, named)
+        });
+        Self {
+            route: route.name.0.clone(),
+            targets: targets.collect(),
+            policy: route.policy,
+            weights: route.targets.iter().map(|target| target.weight).collect(),
+        }
+    }
+
+    /// A target's rank, which equals share, and its lot among them. Lower goes first.
+    pub(super) fn standing(&self, index: usize, seed: u64) -> (usize, f64) {
+        let Some(&Some(weight)) = self.weights.get(index) else { return (index, 0.0) };
+        let equals_before =
+            self.weights.iter().take(index).rev().take_while(|it| it.is_some()).count();
+        // The least of exponential draws falls to each in proportion to its rate.
+        let lot = -(1.0 - chance(seed, index as u64)).ln() / f64::from(weight);
+        (index - equals_before, lot)
+    }
+}
+
+/// An exact route beats `provider/model`, which beats a glob, which beats a bare name.
+pub fn resolve(config: &Config, model: &str) -> Result<Plan, Fault> {
+    check_name(model)?;
+    let route = config.routes.iter().find(|route| route.name.matches(model));
+    let split = model.split_once('/').filter(|(_, rest)| !rest.is_empty());
+    let direct = split.and_then(|(provider, rest)| Some((config.provider(provider)?, rest)));
+    match (route, direct) {
+        (Some(route), _) if route.name.is_exact() => Ok(Plan::routed(route, model)),
+        (_, Some((provider, rest))) => Ok(Plan::direct(provider, rest)),
+        (Some(route), None) => Ok(Plan::routed(route, model)),
+        (None, None) => bare(config, model),
+    }
+}
+
+fn check_name(model: &str) -> Result<(), Fault> {
+    let problem = if model.trim().is_empty() {
+        "is empty: name a route, or a model as `provider/model`".to_owned()
+    } else if model.len() > LONGEST_NAME {
+        format!("is longer than {LONGEST_NAME} bytes")
+    } else if model.chars().any(char::is_control) {
+        "has a control character in it".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(Fault::field("model", problem))
+}
+
+fn bare(config: &Config, model: &str) -> Result<Plan, Fault> {
+    let knows = |provider: &&Arc<Provider>| known_models(provider).any(|known| known == model);
+    let candidates: Vec<_> = match config.providers.as_slice() {
+        [only] => vec![only],
+        all => all.iter().filter(knows).collect(),
+    };
+    let advice = match candidates.as_slice() {
+        [only] => return Ok(Plan::direct(only, model)),
+        [] => advice(config, model),
+        several => {
+            let names = several.iter().map(|provider| format!("{}/{model}", provider.name));
+            format!("Several providers have it: ask for one of {}.", list(names))
+        }
+    };
+    let message = format!("The model `{model}` matches no route and names no provider. {advice}");
+    Err(Fault { param: Some("model".into()), ..Fault::new(FaultKind::NoSuchModel, message) })
+}
+
+fn advice(config: &Config, model: &str) -> String {
+    if config.providers.is_empty() {
+        return "No provider is configured: set a key such as OPENAI_API_KEY, or add a provider to the config.".into();
+    }
+    let mut names: Vec<_> = listed(config).into_iter().map(|(name, _)| name).collect();
+    if let Some((_, rest)) = model.split_once('/') {
+        names.extend(config.providers.iter().map(|provider| format!("{}/{rest}", provider.name)));
+    }
+    let lower = model.to_lowercase();
+    let distances =
+        names.iter().map(|name| (strsim::damerau_levenshtein(&name.to_lowercase(), &lower), name));
+    let guess = distances.min().filter(|(distance, _)| *distance <= 2);
+    let guess = guess.map(|(_, name)| format!("Did you mean `{name}`? ")).unwrap_or_default();
+    let providers = list(config.providers.iter().map(|provider| &provider.name));
+    let routes = match config.routes.as_slice() {
+        [] => String::new(),
+        routes => format!(" or a route ({})", list(routes.iter().map(|route| &route.name.0))),
+    };
+    format!(
+        "{guess}Ask for `provider/model` (with {providers}){routes}, or add this name to [routes]."
+    )
+}
+
+fn list(names: impl ExactSizeIterator<Item = impl std::fmt::Display>) -> String {
+    let more = names.len().saturating_sub(SHOWN);
+    let shown = names.take(SHOWN).map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+    if more > 0 { format!("{shown} and {more} more") } else { shown }
+}
+
+fn known_models(provider: &Provider) -> impl Iterator<Item = &str> {
+    provider.models.iter().filter(|(name, _)| name.is_exact()).map(|(name, _)| &*name.0)
+}
+
+/// The names that are known to work, each with its owner: exact routes, then `provider/model`.
+pub fn listed(config: &Config) -> Vec<(String, Arc<str>)> {
+    let exact = config.routes.iter().filter(|route| route.name.is_exact());
+    let routes = exact.map(|route| (route.name.0.to_string(), Arc::from("keyweir")));
+    let tables = config
+        .providers
+        .iter()
+        .flat_map(|provider| known_models(provider).map(move |model| (provider, model)));
+    let targets = config.routes.iter().flat_map(|route| &route.targets);
+    let targets =
+        targets.map(|it| (&it.provider, &*it.model)).filter(|(_, model)| !model.contains('*'));
+    let models = tables
+        .chain(targets)
+        .map(|(provider, model)| (format!("{}/{model}", provider.name), provider.name.clone()));
+    let mut seen = HashSet::new();
+    routes.chain(models).filter(|(name, _)| seen.insert(name.clone())).collect()
+}
