@@ -4,16 +4,56 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
+use super::units::{count, period};
+
 /// `None` is no limit. No count is zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Limits {
+    #[serde(deserialize_with = "count")]
     pub max_concurrent: Option<u64>,
+    #[serde(deserialize_with = "period")]
     pub min_interval: Option<Duration>,
+    #[serde(deserialize_with = "count")]
     pub rpm: Option<u64>,
+    #[serde(deserialize_with = "count")]
     pub tpm: Option<u64>,
+    #[serde(deserialize_with = "count")]
     pub rpd: Option<u64>,
+    #[serde(deserialize_with = "count")]
     pub tpd: Option<u64>,
+    #[serde(deserialize_with = "count")]
     pub rpmo: Option<u64>,
+}
+
+impl Limits {
+    /// These limits, and for each kind that they leave out, that of `fallback`.
+    pub(super) fn or(self, fallback: Self) -> Self {
+        self.combine(fallback, Option::or, self.min_interval.or(fallback.min_interval))
+    }
+
+    /// Of each kind, the limit that allows more.
+    pub(super) fn loosest(self, other: Self) -> Self {
+        let larger = |a: Option<u64>, b: Option<u64>| Some(a?.max(b?));
+        self.combine(other, larger, self.min_interval.min(other.min_interval))
+    }
+
+    fn combine(
+        self,
+        other: Self,
+        pick: impl Fn(Option<u64>, Option<u64>) -> Option<u64>,
+        min_interval: Option<Duration>,
+    ) -> Self {
+        Self {
+            max_concurrent: pick(self.max_concurrent, other.max_concurrent),
+            min_interval,
+            rpm: pick(self.rpm, other.rpm),
+            tpm: pick(self.tpm, other.tpm),
+            rpd: pick(self.rpd, other.rpd),
+            tpd: pick(self.tpd, other.tpd),
+            rpmo: pick(self.rpmo, other.rpmo),
+        }
+    }
 }
 
 /// Days start at midnight in this zone, and months on their first day.

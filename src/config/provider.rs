@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName};
 use secrecy::SecretString;
 
+use super::units::{dollars, period, small_count, wait};
 use super::{Glob, Limits, Reset, Timeouts};
 use crate::wire::{Format, Quirks};
 
@@ -76,7 +77,7 @@ pub struct Key {
     pub priority: u32,
     /// Keys with the same account share one quota.
     pub account: Option<Arc<Account>>,
-    /// The key's own limits, over the provider's `key_limits`.
+    /// The key's own limits, over the provider's `key_limits` unless its account has those.
     pub limits: Limits,
 }
 
@@ -113,35 +114,49 @@ pub struct Model {
 #[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
+    #[serde(deserialize_with = "dollars")]
     pub input: f64,
+    #[serde(deserialize_with = "dollars")]
     pub output: f64,
+    #[serde(default, deserialize_with = "dollars")]
     pub cache_read: Option<f64>,
+    #[serde(default, deserialize_with = "dollars")]
     pub cache_write: Option<f64>,
 }
 
 /// How the gateway reacts to a provider's faults.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Health {
     /// Whether refused keys rest.
     pub rests: bool,
     /// The rest after a rate limit that states no time. It doubles up to `max_rest`.
+    #[serde(deserialize_with = "period")]
     pub rest: Duration,
+    #[serde(deserialize_with = "period")]
     pub max_rest: Duration,
     /// The longest time between two probes of a bad key or a used-up quota.
+    #[serde(deserialize_with = "period")]
     pub max_probe_interval: Duration,
     pub breakers: bool,
     /// Failures in a row that open a breaker.
+    #[serde(deserialize_with = "small_count")]
     pub breaker_failures: u32,
     /// How long it stays open. This doubles up to `max_breaker_open`.
+    #[serde(deserialize_with = "period")]
     pub breaker_open: Duration,
+    #[serde(deserialize_with = "period")]
     pub max_breaker_open: Duration,
     pub throttle_detection: bool,
     /// Idle keys that must get the same 429 before the address counts as throttled.
+    #[serde(deserialize_with = "small_count")]
     pub throttle_keys: u32,
+    #[serde(deserialize_with = "period")]
     pub throttle_rest: Duration,
     /// Whether limits are learned from replies.
     pub learning: bool,
     /// The pause before a quick retry. It doubles, and is jittered.
+    #[serde(deserialize_with = "wait")]
     pub backoff: Duration,
 }
 

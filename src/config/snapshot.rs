@@ -1,12 +1,14 @@
 //! The resolved config. A value of these types is valid, and never changes.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Provider;
+use super::units::{period, wait};
+use super::{Inputs, Provider};
 
 #[derive(Debug)]
 pub struct Config {
@@ -18,6 +20,12 @@ pub struct Config {
     pub routes: Vec<Route>,
     /// By the SHA-256 of their key. With none, any caller is served.
     pub clients: HashMap<[u8; 32], Arc<Client>>,
+    /// What is allowed, but probably not meant.
+    pub warnings: Vec<String>,
+    /// The config file, as the user named it. `None` if there is none.
+    pub file: Option<PathBuf>,
+    /// Every file that went into it.
+    pub inputs: Inputs,
 }
 
 impl Config {
@@ -29,6 +37,8 @@ impl Config {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Server {
     pub listen: SocketAddr,
+    /// Whether a public address may be served without client keys.
+    pub allow_anonymous: bool,
     pub data_dir: PathBuf,
     pub threads: usize,
     pub max_body: usize,
@@ -38,17 +48,41 @@ pub struct Server {
     pub max_queue_bytes: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Timeouts {
+    #[serde(deserialize_with = "period")]
     pub connect: Duration,
+    #[serde(deserialize_with = "wait")]
     pub queue: Duration,
     /// From sending to a stream's first content. A route's last target gets `reply` instead.
+    #[serde(deserialize_with = "period")]
     pub first_event: Duration,
+    #[serde(deserialize_with = "period")]
     pub reply: Duration,
+    #[serde(deserialize_with = "period")]
     pub idle: Duration,
+    #[serde(deserialize_with = "wait")]
     pub hold: Duration,
+    #[serde(deserialize_with = "period")]
     pub ping: Duration,
+    #[serde(deserialize_with = "wait")]
     pub drain: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            connect: Duration::from_secs(10),
+            queue: Duration::from_secs(120),
+            first_event: Duration::from_secs(120),
+            reply: Duration::from_secs(600),
+            idle: Duration::from_secs(120),
+            hold: Duration::from_secs(55),
+            ping: Duration::from_secs(15),
+            drain: Duration::from_secs(600),
+        }
+    }
 }
 
 /// A name in which `*` stands for any run of characters.
@@ -58,6 +92,12 @@ pub struct Glob(pub Arc<str>);
 impl Glob {
     pub fn is_exact(&self) -> bool {
         !self.0.contains('*')
+    }
+
+    /// Sorts exact names first, then globs from the one with the most fixed text.
+    pub(super) fn rank(&self) -> (bool, Reverse<usize>, usize) {
+        let stars = self.0.matches('*').count();
+        (stars > 0, Reverse(self.0.len() - stars), stars)
     }
 
     pub fn matches(&self, name: &str) -> bool {

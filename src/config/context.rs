@@ -1,0 +1,159 @@
+//! What one load draws on besides the settings themselves: variables, and files of secrets.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::error::{Checked, ConfigError, Place, Problem, closest, is_word, refuse, shown};
+use super::{Env, Inputs, dotenv};
+
+pub(super) struct Context<'a> {
+    /// What relative paths start from.
+    dir: PathBuf,
+    /// None is blank.
+    variables: BTreeMap<String, Variable>,
+    inputs: &'a mut Inputs,
+    pub warnings: Vec<String>,
+}
+
+pub(super) struct Variable {
+    pub value: String,
+    pub place: Place,
+}
+
+/// Where a secret is, as a setting says it.
+pub(super) enum Reference<'a> {
+    Variable(&'a str),
+    File(&'a str),
+    Text(&'a str),
+}
+
+impl<'a> Reference<'a> {
+    pub fn parse(text: &'a str) -> Self {
+        match text.split_once(':').map(|(scheme, rest)| (scheme.trim(), rest.trim())) {
+            Some((scheme, name)) if scheme.eq_ignore_ascii_case("env") => Self::Variable(name),
+            Some((scheme, path)) if scheme.eq_ignore_ascii_case("file") => Self::File(path),
+            _ => Self::Text(text.trim()),
+        }
+    }
+}
+
+impl<'a> Context<'a> {
+    pub fn new(dir: &Path, env: &Env, inputs: &'a mut Inputs) -> Self {
+        let variables = env.iter().filter_map(|(name, value)| {
+            Some((name.clone(), Variable::new(value, Place::Named(name.clone()))?))
+        });
+        Self { dir: dir.to_owned(), variables: variables.collect(), inputs, warnings: Vec::new() }
+    }
+
+    /// Adds the variables of `.env`. The process's own take precedence.
+    pub fn read_dotenv(&mut self) -> Result<(), ConfigError> {
+        let file = self.dir.join(".env");
+        let text = match self.inputs.read(&file) {
+            Ok(text) => text,
+            // A Python virtual environment is often a folder of this name.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory) => {
+                return Ok(());
+            }
+            Err(error) => return Err(Place::File(file).error(format!("can't be read: {error}"))),
+        };
+        let at = |line| Place::Line { file: file.clone(), line, column: 1 };
+        let entries = dotenv::parse(&text).map_err(|bad| at(bad.line).error(bad.message))?;
+        // As in a shell, the last line for a name counts.
+        let last: BTreeMap<_, _> = entries.iter().map(|entry| (&entry.name, entry)).collect();
+        for (name, entry) in last {
+            if let Some(variable) = Variable::new(&entry.value, at(entry.line)) {
+                self.variables.entry(name.clone()).or_insert(variable);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn variables(&self) -> &BTreeMap<String, Variable> {
+        &self.variables
+    }
+
+    pub fn path(&self, text: &str) -> PathBuf {
+        let home = self.variables.get("HOME").map(|home| Path::new(&home.value));
+        match text.strip_prefix("~/").zip(home) {
+            Some((rest, home)) => home.join(rest),
+            None => self.dir.join(text),
+        }
+    }
+
+    /// The text that `env:NAME`, `file:PATH` or the text itself stands for.
+    pub fn value(&mut self, setting: &str) -> Checked<String> {
+        match Reference::parse(setting) {
+            Reference::Variable(name) => self.variable(name),
+            Reference::File(path) => self.file(path),
+            Reference::Text(text) => match self.foreign_reference(text) {
+                Some(name) => refuse(format!("to read a variable, write \"env:{}\"", shown(name))),
+                None => Ok(text.to_owned()),
+            },
+        }
+    }
+
+    /// A [`Self::value`] that can be sent as a credential.
+    pub fn secret(&mut self, setting: &str) -> Checked<String> {
+        let value = self.value(setting)?;
+        let secret = value.strip_prefix("Bearer ").unwrap_or(&value).trim();
+        if secret.is_empty() {
+            refuse(r#"the secret is empty; write "env:NAME", "file:PATH" or the key itself"#)
+        } else if secret.contains('\n') {
+            refuse("the secret has several lines; give each key an entry of its own")
+        } else if !secret.chars().all(|c| c == ' ' || c.is_ascii_graphic()) {
+            refuse("the secret has an invisible or non-ASCII character; copy it again")
+        } else {
+            Ok(secret.to_owned())
+        }
+    }
+
+    fn variable(&self, name: &str) -> Checked<String> {
+        if let Some(variable) = self.variables.get(name) {
+            return Ok(variable.value.clone());
+        }
+        let known: Vec<&str> = self.variables.keys().map(String::as_str).collect();
+        let hint = closest(name, &known).map(|other| format!(" ({} is set)", shown(other)));
+        refuse(format!(
+            "the variable {} is not set, or is empty{}; set it in the environment or in {}",
+            shown(name),
+            hint.unwrap_or_default(),
+            self.dir.join(".env").display(),
+        ))
+    }
+
+    fn file(&mut self, name: &str) -> Checked<String> {
+        let path = self.path(name);
+        let text = self.inputs.read(&path).map_err(|error| {
+            let file = path.file_name().unwrap_or_default().to_string_lossy();
+            let path = path.with_file_name(shown(&file));
+            Problem::new(format!("{} can't be read: {error}", path.display()))
+        })?;
+        match unquoted(&text) {
+            "" => refuse(format!("{} is empty; put the secret in it", path.display())),
+            secret => Ok(secret.to_owned()),
+        }
+    }
+
+    /// The variable that `text` names in another tool's way, which must not be sent as a key.
+    fn foreign_reference<'t>(&self, text: &'t str) -> Option<&'t str> {
+        let braced = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+        let bare = text.strip_prefix('$').filter(|name| self.variables.contains_key(*name));
+        let name = braced.or(bare).or(text.strip_prefix("os.environ/"));
+        name.filter(|name| name.chars().all(is_word))
+    }
+}
+
+impl Variable {
+    fn new(value: &str, place: Place) -> Option<Self> {
+        let value = unquoted(value);
+        (!value.is_empty()).then(|| Self { value: value.to_owned(), place })
+    }
+}
+
+/// Docker's `--env-file` and Windows' `echo` keep the quotes that people put around a value.
+fn unquoted(text: &str) -> &str {
+    let text = text.trim();
+    let inside = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    inside('"').or(inside('\'')).unwrap_or(text).trim()
+}

@@ -1,0 +1,147 @@
+//! The settings that the environment stands for when there is no config file.
+
+use serde_json::{Value, json};
+
+use super::context::{Context, Variable};
+use super::error::{ConfigError, Place, Problem, Step, closest};
+use super::resolve::Presets;
+use super::schema::Table;
+
+pub(super) const CLIENT_KEY: &str = "PROXY_API_KEY";
+
+/// The same tree that a file would give, so that both are checked and resolved alike.
+#[derive(Default)]
+pub(super) struct Environment {
+    providers: Table,
+    clients: Table,
+    origins: Vec<Origin>,
+}
+
+/// The variable behind one part of the tree.
+struct Origin {
+    path: Vec<Step>,
+    name: String,
+    place: Place,
+}
+
+enum Setting {
+    /// With its number, or 0.
+    Key(u32),
+    Base,
+    Headers,
+}
+
+impl Environment {
+    pub fn read(context: &mut Context<'_>, presets: &Presets) -> Result<Self, ConfigError> {
+        let variables = context.variables().iter();
+        let mut settings: Vec<_> =
+            variables.filter_map(|(name, variable)| Some((split(name)?, name, variable))).collect();
+        settings.sort_by_key(|((owner, setting), ..)| {
+            (owner.clone(), if let Setting::Key(number) = setting { *number } else { 0 })
+        });
+        let has_base = |name: &str| {
+            settings
+                .iter()
+                .any(|((owner, setting), ..)| owner == name && matches!(setting, Setting::Base))
+        };
+
+        let mut found = Self::default();
+        let mut warnings = Vec::new();
+        for ((owner, setting), name, variable) in &settings {
+            match setting {
+                Setting::Key(_) if owner == "proxy" => found.add_client(name, variable),
+                _ if owner == "proxy" => {}
+                _ if presets.has(owner) || has_base(owner) => {
+                    found.add_to_provider(owner, setting, name, variable)?;
+                }
+                // The process's environment holds keys of all kinds; `.env` was written for us.
+                _ if matches!(variable.place, Place::Named(_)) => {}
+                _ => warnings.push(unused(name, owner, presets)),
+            }
+        }
+        context.warnings.extend(warnings);
+        found.providers.retain(|_, table| table.get("keys").or(table.get("base_url")).is_some());
+        if found.providers.is_empty() { Err(ConfigError::NothingConfigured) } else { Ok(found) }
+    }
+
+    pub fn tree(&self) -> Value {
+        json!({ "providers": self.providers, "clients": self.clients })
+    }
+
+    pub fn locate(&self, problem: &Problem) -> ConfigError {
+        match self.origins.iter().find(|origin| problem.path.starts_with(&origin.path)) {
+            Some(origin) => variable_error(&origin.name, &origin.place, &problem.message),
+            None => Place::Named("the environment".to_owned()).error(&problem.message),
+        }
+    }
+
+    fn add_client(&mut self, name: &str, variable: &Variable) {
+        let client = name.to_lowercase().replace("proxy_api_key", "default");
+        self.note(vec!["clients".into(), client.as_str().into()], name, variable);
+        self.clients.insert(client, json!({ "key": format!("env:{name}") }));
+    }
+
+    fn add_to_provider(
+        &mut self,
+        provider: &str,
+        setting: &Setting,
+        name: &str,
+        variable: &Variable,
+    ) -> Result<(), ConfigError> {
+        let mut path = vec!["providers".into(), provider.into()];
+        let table = self.providers.entry(provider).or_insert_with(|| json!({}));
+        match setting {
+            Setting::Key(_) => {
+                let mut keys = table["keys"].as_array_mut().map(std::mem::take).unwrap_or_default();
+                path.extend(["keys".into(), keys.len().into()]);
+                keys.push(format!("env:{name}").into());
+                table["keys"] = keys.into();
+            }
+            Setting::Base => {
+                path.push("base_url".into());
+                table["base_url"] = variable.value.as_str().into();
+            }
+            Setting::Headers => {
+                let expected = r#"expected a JSON object, such as {"X-Title": "my-app"}"#;
+                let headers: Table = serde_json::from_str(&variable.value)
+                    .map_err(|_| variable_error(name, &variable.place, expected))?;
+                path.push("headers".into());
+                table["headers"] = headers.into();
+            }
+        }
+        self.note(path, name, variable);
+        Ok(())
+    }
+
+    fn note(&mut self, path: Vec<Step>, name: &str, variable: &Variable) {
+        self.origins.push(Origin { path, name: name.to_owned(), place: variable.place.clone() });
+    }
+}
+
+/// `GROQ_API_KEY_2` is the second key of `groq`.
+fn split(variable: &str) -> Option<(String, Setting)> {
+    let variable = variable.to_lowercase();
+    let (owner, rest) = variable.rsplit_once("_api_").filter(|(owner, _)| !owner.is_empty())?;
+    let setting = match rest {
+        "key" => Setting::Key(0),
+        "base" => Setting::Base,
+        "headers" => Setting::Headers,
+        _ => Setting::Key(rest.strip_prefix("key")?.trim_start_matches('_').parse().ok()?),
+    };
+    Some((owner.to_owned(), setting))
+}
+
+fn variable_error(name: &str, place: &Place, message: &str) -> ConfigError {
+    match place {
+        Place::Named(_) => place.clone().error(message),
+        _ => place.clone().error(format!("{name}: {message}")),
+    }
+}
+
+fn unused(variable: &str, owner: &str, presets: &Presets) -> String {
+    let advice = match closest(owner, &presets.names()) {
+        Some(preset) => format!("did you mean {}_API_KEY?", preset.to_uppercase()),
+        None => format!("set {}_API_BASE to use it", owner.to_uppercase()),
+    };
+    format!("{variable} is not used, as no preset is named {owner}; {advice}")
+}

@@ -1,0 +1,132 @@
+//! The config that is being served, and replacing it while requests run.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+
+use super::error::{ConfigError, Place};
+use super::{Config, Inputs, Server, Source};
+
+/// How often the files are looked at. A change must last from one look to the next.
+const LOOK_INTERVAL: Duration = Duration::from_millis(150);
+
+type Listener = Box<dyn Fn(&Arc<Config>) + Send>;
+
+pub struct Live {
+    config: ArcSwap<Config>,
+    source: Option<Source>,
+    /// Held throughout a reload, so that listeners hear of configs in order.
+    reloads: Mutex<Reloads>,
+}
+
+struct Reloads {
+    /// The files as the last load read them, whether or not it succeeded.
+    loaded: Inputs,
+    /// The files at the last look.
+    seen: Inputs,
+    listeners: Vec<Listener>,
+}
+
+impl Live {
+    /// `config` is what `source` gave.
+    pub fn new(source: Source, config: Config) -> Self {
+        Self { source: Some(source), ..Self::fixed(config) }
+    }
+
+    /// A config that never reloads.
+    pub fn fixed(config: Config) -> Self {
+        let (loaded, seen) = (config.inputs.clone(), config.inputs.clone());
+        let reloads = Mutex::new(Reloads { loaded, seen, listeners: Vec::new() });
+        Self { config: ArcSwap::from_pointee(config), source: None, reloads }
+    }
+
+    pub fn current(&self) -> Arc<Config> {
+        self.config.load_full()
+    }
+
+    /// Calls `listener` with each new config once it is being served. It must not reload.
+    pub fn on_reload(&self, listener: impl Fn(&Arc<Config>) + Send + 'static) {
+        self.reloads.lock().listeners.push(Box::new(listener));
+    }
+
+    /// Reads the config again and logs the outcome. A bad one changes nothing.
+    ///
+    /// This reads files, so it doesn't belong on a thread that serves requests.
+    pub fn reload(&self) {
+        let Some(source) = &self.source else { return };
+        let mut reloads = self.reloads.lock();
+        reloads.loaded = Inputs::default();
+        match successor(&self.current(), source, &mut reloads.loaded) {
+            Ok(config) => {
+                let config = Arc::new(config);
+                self.config.store(Arc::clone(&config));
+                reloads.listeners.iter().for_each(|listener| listener(&config));
+                config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+                tracing::info!("config reloaded: {}", config.totals());
+            }
+            Err(error) => {
+                tracing::error!("config not reloaded, the old one is still in use: {error}")
+            }
+        }
+    }
+
+    /// Starts a thread that reloads whenever the config file, `.env` or a `file:` secret changes.
+    ///
+    /// It compares contents and needs no file events, so it sees a rename, a swapped link and a
+    /// write on a network mount alike. It ends when `self` is dropped.
+    pub fn watch(self: &Arc<Self>) -> io::Result<()> {
+        if self.source.is_some() {
+            let live = Arc::downgrade(self);
+            thread::Builder::new()
+                .name("config-watch".to_owned())
+                .spawn(move || keep_looking(&live))?;
+        }
+        Ok(())
+    }
+
+    /// Whether the files differ from what was loaded, and have stopped changing.
+    pub(super) fn look(&self) -> bool {
+        let mut reloads = self.reloads.lock();
+        let now = reloads.loaded.now();
+        let settled = now != reloads.loaded && now == reloads.seen;
+        reloads.seen = now;
+        settled
+    }
+}
+
+fn keep_looking(live: &Weak<Live>) {
+    while let Some(live) = live.upgrade() {
+        let start = Instant::now();
+        let changed = live.look();
+        // With thousands of secret files or a slow disk, look less often.
+        let pause = (start.elapsed() * 50).clamp(LOOK_INTERVAL, 10 * LOOK_INTERVAL);
+        if changed {
+            live.reload();
+        }
+        drop(live);
+        thread::sleep(pause);
+    }
+}
+
+/// The config to serve next. It comes from where the old one did, so a file that is missing for a
+/// moment is an error, and never a switch to the environment.
+fn successor(old: &Config, source: &Source, inputs: &mut Inputs) -> Result<Config, ConfigError> {
+    let mut new = source.load_from(old.file.as_deref(), inputs)?;
+    new.check_access(old.server.listen).map_err(|problem| {
+        Place::Named("until a restart, the old address is in use".to_owned()).error(problem.message)
+    })?;
+    let Server { listen, threads, data_dir, .. } = old.server.clone();
+    let changes = [
+        ("listen", new.server.listen != listen),
+        ("threads", new.server.threads != threads),
+        ("data_dir", new.server.data_dir != data_dir),
+    ];
+    for (name, _) in changes.into_iter().filter(|(_, changed)| *changed) {
+        new.warnings.push(format!("server.{name} has changed, which needs a restart"));
+    }
+    new.server = Server { listen, threads, data_dir, ..new.server };
+    Ok(new)
+}

@@ -1,0 +1,52 @@
+//! The `[clients]` tables. Only the hash of a client's key is kept.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::label;
+use crate::config::context::Context;
+use crate::config::error::{Checked, Problem, Under, refuse};
+use crate::config::schema::ClientFile;
+use crate::config::{Client, Glob};
+
+pub(super) fn resolve(
+    tables: &BTreeMap<String, ClientFile>,
+    context: &mut Context<'_>,
+) -> Checked<HashMap<[u8; 32], Arc<Client>>> {
+    let mut clients = HashMap::new();
+    for (name, file) in tables {
+        let (hash, client) = client(name, file, context).under(name.as_str())?;
+        if let Some(other) = clients.insert(hash, Arc::new(client)) {
+            let message =
+                format!("the client `{}` has the same key; give each its own", other.name);
+            return refuse(message).under(name.as_str());
+        }
+    }
+    Ok(clients)
+}
+
+fn client(name: &str, file: &ClientFile, context: &mut Context<'_>) -> Checked<([u8; 32], Client)> {
+    let hash = match (&file.key, &file.key_sha256) {
+        (Some(key), None) => Sha256::digest(context.secret(key).under("key")?).into(),
+        (None, Some(hex)) => {
+            context.value(hex).and_then(|hex| parse_hash(&hex)).under("key_sha256")?
+        }
+        (None, None) => return refuse(r#"it has no key; add key = "env:NAME", or key_sha256"#),
+        (Some(_), Some(_)) => return refuse("it has both key and key_sha256; keep one"),
+    };
+    let globs = |names: &Vec<String>| names.iter().map(|name| Glob(name.trim().into())).collect();
+    Ok((hash, Client { name: label(name)?, models: file.models.as_ref().map(globs) }))
+}
+
+/// Takes `sha256sum`'s whole line too.
+fn parse_hash(text: &str) -> Checked<[u8; 32]> {
+    let hex = text.split_whitespace().next().unwrap_or_default();
+    let digit = |byte: u8| u8::try_from(char::from(byte).to_digit(16)?).ok();
+    let pairs = hex.as_bytes().chunks(2);
+    let bytes = pairs.map(|pair| Some(digit(*pair.first()?)? << 4 | digit(*pair.get(1)?)?));
+    bytes.collect::<Option<Vec<u8>>>().and_then(|bytes| bytes.try_into().ok()).ok_or_else(|| {
+        Problem::new("expected 64 hexadecimal digits, as from: printf %s \"$KEY\" | sha256sum")
+    })
+}

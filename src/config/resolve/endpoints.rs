@@ -1,0 +1,159 @@
+//! Where a provider serves each format, from its base URL however that was pasted.
+
+use std::net::IpAddr;
+
+use http::{HeaderName, Uri};
+
+use crate::config::context::Context;
+use crate::config::error::{Checked, Problem, Under, refuse};
+use crate::config::reader::read;
+use crate::config::schema::{EndpointFile, ProviderFile};
+use crate::config::{Auth, Endpoint};
+use crate::wire::Format;
+
+/// Paths that a user may leave on a URL copied from a provider's sample.
+const CALLS: [&str; 5] =
+    ["/chat/completions", "/completions", "/messages", "/responses", "/models"];
+
+/// `file` is the provider with its preset, and `own` is what the user wrote.
+pub(super) fn resolve(
+    file: &ProviderFile,
+    own: &ProviderFile,
+    context: &mut Context<'_>,
+) -> Checked<Vec<Endpoint>> {
+    let base = context.value(file.base_url.as_deref().unwrap_or_default()).under("base_url")?;
+    let formats = file.format.clone().unwrap_or_else(|| vec![implied_format(&base)]);
+    if formats.is_empty() {
+        return refuse(r#"name at least one format, such as "chat""#).under("format");
+    }
+    for name in own.endpoints.keys() {
+        let served = format_named(name).and_then(|format| check_served(format, &formats));
+        served.under(name.as_str()).under("endpoints")?;
+    }
+    let auth = file.auth.as_deref().map(parse_auth).transpose().under("auth")?;
+    let endpoint = |format| {
+        let usual = locate(format, &base, auth.clone()).under("base_url")?;
+        let is_ours = |name: &str| format_named(name).is_ok_and(|named| named == format);
+        match file.endpoints.iter().find(|(name, _)| is_ours(name)) {
+            Some((name, table)) => {
+                adjust(usual, table, context).under(name.as_str()).under("endpoints")
+            }
+            None => Ok(usual),
+        }
+    };
+    formats.into_iter().map(endpoint).collect()
+}
+
+pub(super) fn check_served(format: Format, served: &[Format]) -> Checked<()> {
+    if served.contains(&format) {
+        return Ok(());
+    }
+    refuse("the provider doesn't serve this format; add it to the provider's `format` list")
+}
+
+pub(super) fn header_name(name: &str) -> Checked<HeaderName> {
+    name.trim().parse().or_else(|_| refuse("expected a header's name, such as x-api-key"))
+}
+
+fn format_named(name: &str) -> Checked<Format> {
+    read(&name.into())
+}
+
+fn implied_format(base: &str) -> Format {
+    if base.trim_end_matches('/').ends_with("/messages") { Format::Anthropic } else { Format::Chat }
+}
+
+fn parse_auth(text: &str) -> Checked<Auth> {
+    match text.trim().to_lowercase().as_str() {
+        "bearer" => Ok(Auth::Bearer),
+        name if name.contains('-') || name.ends_with("key") || name == "authorization" => {
+            header_name(name).map(Auth::Header)
+        }
+        _ => {
+            refuse(r#"expected "bearer", or the header that carries the key, such as "x-api-key""#)
+        }
+    }
+}
+
+/// Applies one of the `endpoints` tables. A bare path stays on the provider's host.
+fn adjust(
+    mut usual: Endpoint,
+    table: &EndpointFile,
+    context: &mut Context<'_>,
+) -> Checked<Endpoint> {
+    if let Some(auth) = &table.auth {
+        usual.auth = parse_auth(auth).under("auth")?;
+    }
+    let Some(url) = &table.base_url else { return Ok(usual) };
+    let mut url = context.value(url).under("base_url")?;
+    if url.starts_with('/') {
+        url = format!("{}://{}{url}", if usual.tls { "https" } else { "http" }, usual.authority);
+    }
+    locate(usual.format, &url, Some(usual.auth)).under("base_url")
+}
+
+fn locate(format: Format, url: &str, auth: Option<Auth>) -> Checked<Endpoint> {
+    let malformed = || Problem::new(r#"expected a URL, such as "https://api.example.com/v1""#);
+    let uri: Uri = with_scheme(url).parse().map_err(|_| malformed())?;
+    let tls = match uri.scheme_str() {
+        Some("https") => true,
+        Some("http") => false,
+        _ => return Err(malformed()),
+    };
+    let authority = uri.authority().map(|authority| authority.as_str().to_lowercase());
+    let (authority, host) =
+        authority.zip(uri.host().filter(|host| !host.is_empty())).ok_or_else(malformed)?;
+    if authority.contains('@') {
+        return refuse("a URL can't hold a user or a password; use `keys` or `headers`");
+    }
+    let port = match uri.port_u16() {
+        Some(port @ 1..) => port,
+        None if authority.len() == host.len() => {
+            if tls {
+                443
+            } else {
+                80
+            }
+        }
+        _ => return refuse("the port must be a number from 1 to 65535"),
+    };
+    Ok(Endpoint {
+        format,
+        tls,
+        host: host.trim_matches(['[', ']']).to_lowercase(),
+        port,
+        authority,
+        base_path: base_path(format, uri.path()),
+        query: uri.query().filter(|query| !query.is_empty()).map(str::to_owned),
+        auth: auth.unwrap_or_else(|| usual_auth(format)),
+    })
+}
+
+fn usual_auth(format: Format) -> Auth {
+    if format == Format::Anthropic {
+        Auth::Header(HeaderName::from_static("x-api-key"))
+    } else {
+        Auth::Bearer
+    }
+}
+
+/// Without a scheme, only this machine is reached in the clear.
+fn with_scheme(url: &str) -> String {
+    if url.contains("://") {
+        return url.to_owned();
+    }
+    let host = url.split([':', '/']).next().unwrap_or_default();
+    let local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    format!("{}://{url}", if local { "http" } else { "https" })
+}
+
+/// A whole endpoint says exactly where the base is. Any other path gets a version if it has none.
+fn base_path(format: Format, path: &str) -> String {
+    let path = path.trim_end_matches('/');
+    let is_version = |segment: &str| matches!(segment.as_bytes(), [b'v' | b'V', b'0'..=b'9', ..]);
+    match CALLS.iter().find_map(|call| path.strip_suffix(call)) {
+        Some(base) => base.to_owned(),
+        None if path.split('/').any(is_version) => path.to_owned(),
+        None => format!("{path}{}", format.version_path()),
+    }
+}

@@ -1,0 +1,87 @@
+//! Turns the tree of settings into a [`Config`], checking whatever spans more than one value.
+
+mod clients;
+mod endpoints;
+mod keys;
+mod models;
+mod presets;
+mod providers;
+mod routes;
+mod server;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+pub(super) use self::presets::Presets;
+use super::context::Context;
+use super::error::{Checked, ConfigError, Place, Problem, Under, refuse};
+use super::reader::read;
+use super::schema::ConfigFile;
+use super::{Config, Inputs, Source, units};
+
+const MODEL_VARIABLE: &str = "KEYWEIR_MODEL";
+
+pub(super) fn config(
+    tree: &Value,
+    source: &Source,
+    presets: &Presets,
+    mut context: Context<'_>,
+    locate: impl Fn(Problem) -> ConfigError,
+) -> Result<Config, ConfigError> {
+    let flag = |name: &str| Place::Named(name.to_owned());
+    let mut config = settings(tree, presets, &mut context).map_err(&locate)?;
+
+    if let Some(listen) = &source.listen {
+        let address = units::address(listen);
+        config.server.listen =
+            address.map_err(|problem| flag("--listen").error(problem.message))?;
+    }
+    config.check_access(config.server.listen).map_err(|problem| match source.listen {
+        Some(_) => flag("--listen").error(problem.message),
+        None => locate(problem.under("listen").under("server")),
+    })?;
+    server::check_no_loop(&config).map_err(&locate)?;
+
+    let variable = context.variables().get(MODEL_VARIABLE);
+    let from_flag = source.model.as_ref().filter(|model| !model.trim().is_empty());
+    let model = from_flag.map(|model| (model, flag("--model")));
+    if let Some((model, place)) = model.or(variable.map(|set| (&set.value, set.place.clone()))) {
+        routes::catch_all(model, &mut config).map_err(|problem| place.error(problem.message))?;
+    }
+    Ok(Config { warnings: context.warnings, ..config })
+}
+
+fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Checked<Config> {
+    let file: ConfigFile = read(tree)?;
+    let providers = file.providers.iter().map(|(name, table)| {
+        let provider = providers::resolve(name, table, tree.get("timeouts"), presets, context);
+        provider.map(Arc::new).under(name.as_str())
+    });
+    let providers = providers.collect::<Checked<Vec<_>>>().under("providers")?;
+    if providers.is_empty() {
+        return refuse(
+            "no provider is configured; add one, such as [providers.groq] with \
+             keys = [\"env:GROQ_API_KEY\"]",
+        );
+    }
+    Ok(Config {
+        server: server::resolve(&file.server, context).under("server")?,
+        timeouts: file.timeouts,
+        routes: routes::resolve(&file.routes, &providers).under("routes")?,
+        clients: clients::resolve(&file.clients, context).under("clients")?,
+        providers,
+        warnings: Vec::new(),
+        file: None,
+        inputs: Inputs::default(),
+    })
+}
+
+/// The name of a provider, key, account or client. It goes into headers, logs and metrics.
+fn label(name: &str) -> Checked<Arc<str>> {
+    let legal = name.chars().all(|c| c == ' ' || c.is_ascii_graphic());
+    if !legal || name.is_empty() || name.len() > 128 || name.trim() != name {
+        return refuse("a name must be 1 to 128 ASCII characters, with no space at either end");
+    }
+    Ok(name.into())
+}

@@ -1,0 +1,142 @@
+//! One `[providers]` table, laid over its preset.
+
+use http::{HeaderMap, HeaderName, HeaderValue, header};
+use jiff::tz::{Offset, TimeZone};
+use serde_json::Value;
+
+use super::{Presets, endpoints, keys, label, models};
+use crate::config::context::Context;
+use crate::config::document::overlay;
+use crate::config::error::{Checked, Problem, Under, closest, refuse, shown};
+use crate::config::reader::read;
+use crate::config::schema::{ProviderFile, Table};
+use crate::config::{Health, Provider, Reset};
+
+pub(super) fn resolve(
+    name: &str,
+    table: &Value,
+    timeouts: Option<&Value>,
+    presets: &Presets,
+    context: &mut Context<'_>,
+) -> Checked<Provider> {
+    if name.contains(['/', '*']) {
+        return refuse("a provider's name can't contain / or *");
+    }
+    // Read alone first, so that a fault in it is reported in its own terms.
+    let own: ProviderFile = read(table)?;
+    let table: Table = read(table)?;
+    let preset = preset(name, &own, presets)?;
+
+    let mut merged = preset.clone();
+    overlay(
+        &mut merged,
+        &timeouts.map(|all| ("timeouts".to_owned(), all.clone())).into_iter().collect(),
+    );
+    overlay(&mut merged, &table);
+    let file: ProviderFile = read(&merged.into())?;
+
+    if file.keys.is_empty() && own.base_url.is_none() {
+        let variable = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        return refuse(format!("it has no keys; add keys = [\"env:{variable}_API_KEY\"]"));
+    }
+    let endpoints = endpoints::resolve(&file, &own, context)?;
+    let (models, other_models) = models::resolve([&preset, &table])?;
+    models::check_formats(&own, &endpoints).under("models")?;
+    Ok(Provider {
+        name: label(name)?,
+        endpoints,
+        headers: headers(&file.headers, context).under("headers")?,
+        keys: keys::resolve(name, &file, context)?,
+        rotation: file.rotation,
+        limits: file.limits,
+        models,
+        other_models,
+        timeouts: file.timeouts,
+        health: health(file.health),
+        reset: file.reset_zone.as_deref().map(reset).transpose().under("reset_zone")?,
+        router: file.router,
+    })
+}
+
+/// The preset that a provider names or is named like. One that has none gets an empty table.
+fn preset(name: &str, own: &ProviderFile, presets: &Presets) -> Checked<Table> {
+    match (&own.preset, presets.get(name)) {
+        (Some(preset), _) => presets.get(preset).cloned().under("preset"),
+        (None, Ok(preset)) => Ok(preset.clone()),
+        (None, Err(_)) if own.base_url.is_some() => Ok(Table::new()),
+        (None, Err(_)) => refuse(match closest(name, &presets.names()) {
+            Some(meant) => {
+                format!("no preset has this name; did you mean `{meant}`? If not, add a base_url")
+            }
+            None => format!(
+                "no preset has this name; add a base_url, or a preset: {}",
+                presets.names().join(", ")
+            ),
+        }),
+    }
+}
+
+fn headers(table: &Table, context: &mut Context<'_>) -> Checked<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in table {
+        let added = header(name, value, context).and_then(|(name, value)| {
+            headers.try_insert(name, value).or_else(|_| refuse("there are too many headers"))
+        });
+        added.under(name.as_str())?;
+    }
+    Ok(headers)
+}
+
+fn header(
+    name: &str,
+    value: &Value,
+    context: &mut Context<'_>,
+) -> Checked<(HeaderName, HeaderValue)> {
+    let name = endpoints::header_name(name)?;
+    let framing = [header::CONNECTION, header::CONTENT_LENGTH, header::TRANSFER_ENCODING];
+    if framing.contains(&name) {
+        return refuse(format!("keyweir sets {name} itself; remove it"));
+    }
+    let mut value = HeaderValue::try_from(context.value(&read::<String>(value)?)?)
+        .or_else(|_| refuse("a header's value can't hold a line break or a control character"))?;
+    value.set_sensitive(true);
+    Ok((name, value))
+}
+
+/// A first step that is set above its ceiling raises the ceiling.
+fn health(health: Health) -> Health {
+    Health {
+        max_rest: health.max_rest.max(health.rest),
+        max_breaker_open: health.max_breaker_open.max(health.breaker_open),
+        ..health
+    }
+}
+
+fn reset(zone: &str) -> Checked<Reset> {
+    let zone = zone.trim();
+    let known = if zone.eq_ignore_ascii_case("utc") {
+        Some(TimeZone::UTC)
+    } else {
+        fixed_offset(zone).map(TimeZone::fixed).or_else(|| TimeZone::get(zone).ok())
+    };
+    known.map(Reset).ok_or_else(|| {
+        Problem::new(format!(
+            r#"unknown time zone `{}`; write "UTC", "+08:00" or a name like "America/Los_Angeles""#,
+            shown(zone)
+        ))
+    })
+}
+
+/// `+08:00`, `-8` or `UTC+8`.
+fn fixed_offset(zone: &str) -> Option<Offset> {
+    let zone = zone.to_lowercase();
+    let (sign, amount) = zone.trim_start_matches("utc").split_at_checked(1)?;
+    let (hours, minutes) = amount.split_once(':').unwrap_or((amount, "0"));
+    let part = |text: &str, end| text.parse::<u8>().ok().filter(|n| *n < end).map(i32::from);
+    let seconds = part(hours, 24)? * 3600 + part(minutes, 60)? * 60;
+    match sign {
+        "+" => Offset::from_seconds(seconds).ok(),
+        "-" => Offset::from_seconds(-seconds).ok(),
+        _ => None,
+    }
+}

@@ -1,0 +1,75 @@
+//! The `[server]` table, and what follows from the address that it listens on.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::num::NonZero;
+
+use crate::config::context::Context;
+use crate::config::environment::CLIENT_KEY;
+use crate::config::error::{Checked, Under, refuse};
+use crate::config::schema::ServerFile;
+use crate::config::{Config, Endpoint, Server, units};
+
+const LISTEN: &str = "127.0.0.1:8787";
+const MAX_BODY: usize = 32 << 20;
+const MAX_QUEUE: u32 = 10_000;
+const MAX_QUEUE_BYTES: usize = 512 << 20;
+const MAX_THREADS: u32 = 1024;
+
+pub(super) fn resolve(file: &ServerFile, context: &Context<'_>) -> Checked<Server> {
+    let threads = match file.threads {
+        Some(threads) if threads > MAX_THREADS => {
+            return refuse(format!("must be at most {MAX_THREADS}")).under("threads");
+        }
+        Some(threads) => threads as usize,
+        None => std::thread::available_parallelism().map_or(1, NonZero::get),
+    };
+    let data_dir = match &file.data_dir {
+        Some(dir) => context.path(dir.trim()),
+        None => {
+            dirs::data_dir().map_or_else(|| context.path(".keyweir"), |dir| dir.join("keyweir"))
+        }
+    };
+    let max_body = file.max_body.unwrap_or(MAX_BODY);
+    Ok(Server {
+        listen: units::address(file.listen.as_deref().unwrap_or(LISTEN)).under("listen")?,
+        allow_anonymous: file.allow_anonymous,
+        data_dir,
+        threads,
+        max_body,
+        max_queue: file.max_queue.unwrap_or(MAX_QUEUE) as usize,
+        max_queue_bytes: file.max_queue_bytes.unwrap_or(MAX_QUEUE_BYTES.max(max_body)),
+    })
+}
+
+impl Config {
+    /// Refuses to let strangers spend the keys, unless the config allows it for this very address.
+    pub(in crate::config) fn check_access(&self, bound: SocketAddr) -> Checked<()> {
+        let allowed = self.server.allow_anonymous && self.server.listen == bound;
+        if allowed || !self.clients.is_empty() || bound.ip().to_canonical().is_loopback() {
+            return Ok(());
+        }
+        refuse(format!(
+            "{bound} is a public address and there are no client keys, so anyone could spend your \
+             provider keys; add a [clients.NAME] table with a key (without a config file, set \
+             {CLIENT_KEY}), or set allow_anonymous = true under [server]"
+        ))
+    }
+}
+
+/// A shell that was set up for a client has `OPENAI_API_BASE` pointing at the gateway.
+pub(super) fn check_no_loop(config: &Config) -> Checked<()> {
+    let listen = config.server.listen;
+    let is_gateway = |endpoint: &Endpoint| {
+        let localhost = (endpoint.host == "localhost").then_some(Ipv4Addr::LOCALHOST.into());
+        let ours =
+            |ip: IpAddr| ip == listen.ip() || (ip.is_loopback() && listen.ip().is_unspecified());
+        endpoint.port == listen.port() && localhost.or(endpoint.host.parse().ok()).is_some_and(ours)
+    };
+    match config.providers.iter().find(|provider| provider.endpoints.iter().any(is_gateway)) {
+        Some(provider) => refuse("this is keyweir's own address; give the provider's instead")
+            .under("base_url")
+            .under(&*provider.name)
+            .under("providers"),
+        None => Ok(()),
+    }
+}

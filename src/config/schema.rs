@@ -1,0 +1,133 @@
+//! The tables of the config file, as they are written.
+//!
+//! None has `Debug`, as they hold secrets in the clear.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::reader::Short;
+use super::units::{count, size, small_count, wait};
+use super::{Health, Limits, Price, Rotation, Timeouts};
+use crate::wire::{Format, Quirks};
+
+/// A table that is read later, once it has been laid over the tables that it inherits from.
+pub(super) type Table = Map<String, Value>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ConfigFile {
+    pub server: ServerFile,
+    pub timeouts: Timeouts,
+    pub providers: Table,
+    pub routes: Table,
+    pub clients: BTreeMap<String, ClientFile>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ServerFile {
+    pub listen: Option<String>,
+    pub allow_anonymous: bool,
+    pub data_dir: Option<String>,
+    #[serde(deserialize_with = "small_count")]
+    pub threads: Option<u32>,
+    #[serde(deserialize_with = "size")]
+    pub max_body: Option<usize>,
+    #[serde(deserialize_with = "small_count")]
+    pub max_queue: Option<u32>,
+    #[serde(deserialize_with = "size")]
+    pub max_queue_bytes: Option<usize>,
+}
+
+/// A provider, or a preset: they have the same keys.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ProviderFile {
+    pub preset: Option<String>,
+    pub format: Option<Vec<Format>>,
+    pub base_url: Option<String>,
+    pub auth: Option<String>,
+    pub endpoints: BTreeMap<String, EndpointFile>,
+    pub headers: Table,
+    pub keys: Vec<Short<KeyFile>>,
+    pub rotation: Rotation,
+    pub limits: Limits,
+    pub key_limits: Limits,
+    pub accounts: BTreeMap<String, AccountFile>,
+    pub models: BTreeMap<String, ModelFile>,
+    pub quirks: Quirks,
+    pub timeouts: Timeouts,
+    pub health: Health,
+    pub reset_zone: Option<String>,
+    pub router: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct EndpointFile {
+    pub base_url: Option<String>,
+    pub auth: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct KeyFile {
+    pub secret: String,
+    pub name: Option<String>,
+    #[serde(default, deserialize_with = "small_count")]
+    pub priority: Option<u32>,
+    pub account: Option<String>,
+    #[serde(default)]
+    pub limits: Limits,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct AccountFile {
+    pub limits: Limits,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ModelFile {
+    pub format: Option<Format>,
+    #[serde(deserialize_with = "count")]
+    pub context_window: Option<u64>,
+    #[serde(deserialize_with = "count")]
+    pub max_output: Option<u64>,
+    pub price: Option<Price>,
+    pub limits: Limits,
+    pub key_limits: Limits,
+    pub quirks: Quirks,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RouteFile {
+    pub targets: Vec<Short<TargetFile>>,
+    #[serde(default, deserialize_with = "wait")]
+    pub patience: Option<Duration>,
+    #[serde(default, deserialize_with = "small_count")]
+    pub max_attempts: Option<u32>,
+    #[serde(default)]
+    pub resume: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TargetFile {
+    pub target: String,
+    #[serde(default, deserialize_with = "small_count")]
+    pub weight: Option<u32>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ClientFile {
+    pub key: Option<String>,
+    pub key_sha256: Option<String>,
+    pub models: Option<Vec<String>>,
+}
