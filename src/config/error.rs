@@ -90,7 +90,10 @@ impl Problem {
     pub fn unknown(what: &str, name: &str, known: &[&str]) -> Self {
         let advice = match closest(name, known) {
             Some(meant) => format!("did you mean `{meant}`?"),
-            None if known.is_empty() => "there are none".to_owned(),
+            // `[models.glm-4.7]` is the key `7` in the table `glm-4`.
+            None if name.starts_with(|c: char| c.is_ascii_digit()) => {
+                "if it is the end of a name with a dot, put that whole name in quotes".to_owned()
+            }
             None => format!("use one of: {}", known.join(", ")),
         };
         Self::new(format!("unknown {what} `{}`; {advice}", shown(name)))

@@ -26,3 +26,6 @@ pub use provider::*;
 pub use rules::*;
 pub use snapshot::*;
 pub use source::{Env, Source};
+
+#[cfg(test)]
+mod tests;
