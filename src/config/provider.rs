@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName};
 use secrecy::SecretString;
 
 use super::units::{dollars, period, small_count, wait};
-use super::{Glob, Limits, Reset, Timeouts};
+use super::{ErrorRule, Glob, LimitHeaders, Limits, Reset, Timeouts};
 use crate::wire::{Format, Quirks};
 
 #[derive(Debug)]
@@ -33,6 +33,9 @@ pub struct Provider {
     pub reset: Option<Reset>,
     /// It fronts other providers, so one of its errors may concern a single backend.
     pub router: bool,
+    /// Tried before the built-in rules: the user's, then the preset's.
+    pub errors: Vec<ErrorRule>,
+    pub limit_headers: LimitHeaders,
 }
 
 impl Provider {

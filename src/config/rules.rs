@@ -6,6 +6,8 @@ use jiff::tz::Offset;
 use regex_lite::{Regex, RegexBuilder};
 use serde::Deserialize;
 
+use super::units::fixed_offset;
+
 /// Gives a meaning to the errors that meet all of its conditions. A condition that is a list is
 /// met by any of its items.
 #[derive(Clone, Debug, Deserialize)]
@@ -23,6 +25,15 @@ pub struct ErrorRule {
     pub html: Option<bool>,
     /// The zone of a time in the message that names none.
     pub utc_offset: Option<UtcOffset>,
+}
+
+impl ErrorRule {
+    pub(super) fn is_unconditional(&self) -> bool {
+        self.status.is_empty()
+            && self.code.is_empty()
+            && self.message.is_empty()
+            && self.html.is_none()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -106,7 +117,7 @@ impl TryFrom<String> for UtcOffset {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let parsed = jiff::fmt::strtime::parse("%:z", &text).ok().and_then(|time| time.offset());
+        let parsed = fixed_offset(text.trim());
         parsed.map(Self).ok_or_else(|| format!("`{text}` is not an offset such as \"+08:00\""))
     }
 }

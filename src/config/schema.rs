@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::reader::Short;
 use super::units::{count, size, small_count, wait};
-use super::{Health, Limits, Price, Rotation, Timeouts};
+use super::{ErrorRule, Health, LimitHeaders, Limits, Price, Rotation, Timeouts};
 use crate::wire::{Format, Quirks};
 
 /// A table that is read later, once it has been laid over the tables that it inherits from.
@@ -63,6 +63,8 @@ pub(super) struct ProviderFile {
     pub health: Health,
     pub reset_zone: Option<String>,
     pub router: bool,
+    pub errors: Vec<ErrorRule>,
+    pub limit_headers: LimitHeaders,
 }
 
 #[derive(Default, Deserialize)]

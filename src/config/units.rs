@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use jiff::SignedDuration;
+use jiff::tz::Offset;
 use serde::de::{Deserialize, Deserializer, Error};
 
 use super::error::{Checked, refuse};
@@ -101,4 +102,18 @@ pub(super) fn address(text: &str) -> Checked<SocketAddr> {
         || refuse(r#"expected an IP address and a port, such as "127.0.0.1:8787""#),
         Ok,
     )
+}
+
+/// `+08:00`, `-8` or `UTC+8`.
+pub(super) fn fixed_offset(zone: &str) -> Option<Offset> {
+    let zone = zone.to_lowercase();
+    let (sign, amount) = zone.trim_start_matches("utc").split_at_checked(1)?;
+    let (hours, minutes) = amount.split_once(':').unwrap_or((amount, "0"));
+    let part = |text: &str, end| text.parse::<u8>().ok().filter(|n| *n < end).map(i32::from);
+    let seconds = part(hours, 24)? * 3600 + part(minutes, 60)? * 60;
+    match sign {
+        "+" => Offset::from_seconds(seconds).ok(),
+        "-" => Offset::from_seconds(-seconds).ok(),
+        _ => None,
+    }
 }

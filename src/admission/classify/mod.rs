@@ -14,6 +14,9 @@ mod text;
 mod time;
 mod wait;
 
+#[cfg(test)]
+mod tests;
+
 use std::time::SystemTime;
 
 use http::HeaderMap;
@@ -39,7 +42,7 @@ pub fn classify(
 ) -> Failure {
     let report = Report::read(status, headers, body);
     let reply = judge::Reply { provider, report: &report, now };
-    let (verdict, sizes) = rules::matches(&[], &report)
+    let (verdict, sizes) = rules::matches(&provider.errors, &report)
         .find_map(|(rule, sizes)| Some((reply.verdict(rule, sizes)?, sizes)))
         .unwrap_or_else(|| (reply.transient(), rules::Sizes::default()));
     Failure { verdict, fault: fault::describe(provider, key, &report, verdict, sizes) }

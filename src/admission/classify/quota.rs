@@ -38,14 +38,14 @@ struct Name {
 /// Appends one quota for each family of headers. This runs on every reply, so it makes one pass
 /// over the names and allocates only in `into`.
 pub fn read_quotas(
-    _provider: &Provider,
+    provider: &Provider,
     headers: &HeaderMap,
     now: SystemTime,
     into: &mut Vec<Quota>,
 ) {
     let first = into.len();
     let clock = Clock { headers, now };
-    let known = crate::config::LimitHeaders::default();
+    let known = provider.limit_headers;
     // Each family's own statement of its window. Until the end, `window` is the one in its name.
     let mut renewals = [None; 2];
     for (name, value) in headers {

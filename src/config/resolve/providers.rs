@@ -1,7 +1,7 @@
 //! One `[providers]` table, laid over its preset.
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
-use jiff::tz::{Offset, TimeZone};
+use jiff::tz::TimeZone;
 use serde_json::Value;
 
 use super::{Presets, endpoints, keys, label, models};
@@ -10,7 +10,8 @@ use crate::config::document::overlay;
 use crate::config::error::{Checked, Problem, Under, closest, refuse, shown};
 use crate::config::reader::read;
 use crate::config::schema::{ProviderFile, Table};
-use crate::config::{Health, Provider, Reset};
+use crate::config::units::fixed_offset;
+use crate::config::{ErrorRule, Health, Provider, Reset};
 
 pub(super) fn resolve(
     name: &str,
@@ -55,6 +56,8 @@ pub(super) fn resolve(
         health: health(file.health),
         reset: file.reset_zone.as_deref().map(reset).transpose().under("reset_zone")?,
         router: file.router,
+        errors: error_rules(own.errors, &preset).under("errors")?,
+        limit_headers: file.limit_headers,
     })
 }
 
@@ -74,6 +77,18 @@ fn preset(name: &str, own: &ProviderFile, presets: &Presets) -> Checked<Table> {
             ),
         }),
     }
+}
+
+/// The user's rules go before the preset's, where any other list would replace the preset's.
+fn error_rules(mut rules: Vec<ErrorRule>, preset: &Table) -> Checked<Vec<ErrorRule>> {
+    if let Some(index) = rules.iter().position(ErrorRule::is_unconditional) {
+        return refuse("this rule would fit every error; add a status, a code or a message")
+            .under(index);
+    }
+    if let Some(inherited) = preset.get("errors") {
+        rules.extend(read::<Vec<ErrorRule>>(inherited)?);
+    }
+    Ok(rules)
 }
 
 fn headers(table: &Table, context: &mut Context<'_>) -> Checked<HeaderMap> {
@@ -125,18 +140,4 @@ fn reset(zone: &str) -> Checked<Reset> {
             shown(zone)
         ))
     })
-}
-
-/// `+08:00`, `-8` or `UTC+8`.
-fn fixed_offset(zone: &str) -> Option<Offset> {
-    let zone = zone.to_lowercase();
-    let (sign, amount) = zone.trim_start_matches("utc").split_at_checked(1)?;
-    let (hours, minutes) = amount.split_once(':').unwrap_or((amount, "0"));
-    let part = |text: &str, end| text.parse::<u8>().ok().filter(|n| *n < end).map(i32::from);
-    let seconds = part(hours, 24)? * 3600 + part(minutes, 60)? * 60;
-    match sign {
-        "+" => Offset::from_seconds(seconds).ok(),
-        "-" => Offset::from_seconds(-seconds).ok(),
-        _ => None,
-    }
 }
