@@ -33,7 +33,9 @@ impl<'a> Document<'a> {
     pub fn locate(&self, problem: &Problem) -> ConfigError {
         let mut node = &self.root;
         let mut offset = None;
-        for step in &problem.path {
+        let mut path = Vec::new();
+        let mut steps = problem.path.iter();
+        for step in steps.by_ref() {
             let child = match (node, step) {
                 (DeValue::Table(table), Step::Key(name)) => table
                     .iter()
@@ -42,12 +44,17 @@ impl<'a> Document<'a> {
                 (DeValue::Array(items), Step::Index(index)) => {
                     items.get(*index).map(|item| (item.span(), item))
                 }
+                // A list of one, written as its item.
+                (_, Step::Index(_)) => continue,
                 _ => None,
             };
+            path.push(step.clone());
             let Some((span, value)) = child else { break };
             (node, offset) = (value.get_ref(), Some(span.start));
         }
-        place(self.file, self.text, offset).error(problem.with_path())
+        path.extend(steps.cloned());
+        let as_written = Problem { path, message: problem.message.clone() };
+        place(self.file, self.text, offset).error(as_written.with_path())
     }
 }
 
@@ -69,6 +76,8 @@ fn syntax_hint(text: &str, offset: usize) -> &'static str {
         "; use straight quotes (\") in place of curly ones"
     } else if line.contains('\u{a0}') {
         "; this line has a no-break space: replace it with a plain one"
+    } else if line.starts_with("```") {
+        "; remove this Markdown fence"
     } else if line.contains('\\') {
         "; put text with backslashes in single quotes"
     } else if name.contains(['*', '/']) && !name.contains(['"', '\'']) {

@@ -17,6 +17,8 @@ fn an_error_has_its_place_and_a_suggestion() {
 fn each_fault_is_placed_on_its_line_with_the_fix() {
     for (tail, line, fix) in [
         ("rotation = 'balansed'", 3, "did you mean `balanced`?"),
+        ("format = 'chat.'", 3, "local.format: unknown value"),
+        ("```", 3, "Markdown fence"),
         ("preset = 'grok'", 3, "did you mean `groq`?"),
         ("limits.rpm = 0", 3, "at least 1"),
         ("limits.rpm = -1", 3, "positive whole number"),
