@@ -1,5 +1,6 @@
 //! An error for the client, before it takes the form of the client's format.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 /// What went wrong, as far as clients tell errors apart.
@@ -52,6 +53,19 @@ impl Fault {
     pub fn field(param: &str, problem: impl std::fmt::Display) -> Self {
         let message = format!("`{param}` {problem}");
         Self { param: Some(param.into()), ..Self::new(FaultKind::Invalid, message) }
+    }
+
+    /// The message, which for an overflow starts with the words that make clients compact.
+    pub fn wording(&self) -> Cow<'_, str> {
+        let message = &self.message;
+        match self.kind {
+            _ if message.starts_with("prompt is too long") => message.into(),
+            FaultKind::ContextOverflow { limit: Some(limit), sent: Some(sent) } => {
+                format!("prompt is too long: {sent} tokens > {limit} maximum ({message})").into()
+            }
+            FaultKind::ContextOverflow { .. } => format!("prompt is too long: {message}").into(),
+            _ => message.into(),
+        }
     }
 
     pub fn status(&self) -> u16 {

@@ -1,11 +1,29 @@
 //! Bytes in, bytes out: the wire formats and the neutral model between them. No I/O.
+//!
+//! A request's way is in [`request`], and a reply's in [`reply`]. Each format is a folder that
+//! implements the traits of [`codec`], and knows only the [`neutral`] model.
 
+mod anthropic;
+mod chat;
+
+mod codec;
 mod fault;
 mod format;
+mod framing;
+mod json;
+mod neutral;
+mod openai;
 mod quirks;
+mod reply;
+mod request;
 mod usage;
 
+pub use codec::{ClientFormat, Endpoint, ModelCard, Operation};
 pub use fault::{Fault, FaultKind};
 pub use format::Format;
+pub use framing::{InflateError, Inflater};
+pub use json::Writer;
 pub use quirks::Quirks;
+pub use reply::{Audience, Output, ReplyError, ReplyReader};
+pub use request::{Destination, Incoming, Omit, Outgoing};
 pub use usage::Usage;

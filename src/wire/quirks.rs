@@ -23,6 +23,8 @@ pub struct Quirks {
     pub stream_options: bool,
     /// Whether a chat provider takes the `developer` role.
     pub developer_role: bool,
+    /// Whether a chat provider takes a system message after the conversation has begun.
+    pub late_system: bool,
     /// Whether the model continues a final assistant message. Unset: as is usual for the format.
     pub prefill: Option<bool>,
     pub tool_ids: ToolIds,
@@ -45,6 +47,7 @@ impl Default for Quirks {
             force: Map::new(),
             stream_options: true,
             developer_role: true,
+            late_system: false,
             prefill: None,
             tool_ids: ToolIds::default(),
             reasoning_field: ReasoningField::default(),
@@ -63,6 +66,8 @@ pub enum ToolIds {
     /// Those of its format.
     #[default]
     Format,
+    /// At most 40 characters.
+    Short,
     /// Exactly nine letters and digits.
     NineAlphanumeric,
 }
@@ -114,4 +119,17 @@ pub enum Effort {
     High,
     XHigh,
     Max,
+}
+
+impl Effort {
+    const ALL: [Self; 7] =
+        [Self::None, Self::Minimal, Self::Low, Self::Medium, Self::High, Self::XHigh, Self::Max];
+
+    pub fn name(self) -> &'static str {
+        ["none", "minimal", "low", "medium", "high", "xhigh", "max"][self as usize]
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|effort| effort.name().eq_ignore_ascii_case(name))
+    }
 }

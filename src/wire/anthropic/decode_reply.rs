@@ -1,0 +1,145 @@
+//! A Messages reply, streamed or whole, into events.
+
+use super::decode_request::seal;
+use crate::wire::codec::ReplyDecoder;
+use crate::wire::json::{Json, Text};
+use crate::wire::neutral::{Event, Seal, SealKind, Stop};
+use crate::wire::{Format, Usage};
+
+type Emit<'e> = &'e mut dyn FnMut(Event<'_>);
+
+/// More than any signature needs.
+const MAX_SIGNATURE: usize = 4 << 20;
+const MAX_OPEN_CALLS: usize = 1024;
+
+#[derive(Default)]
+pub struct Decoder {
+    /// The block index and the number of each call that is still open.
+    open_calls: Vec<(Option<u64>, usize)>,
+    call_count: usize,
+    /// The signature of the open thinking block, which may come in pieces.
+    signature: Text<'static>,
+    /// Its `input` is without the cache counts, as the format has it.
+    usage: Usage,
+}
+
+impl ReplyDecoder for Decoder {
+    fn decode(&mut self, name: &str, event: Json<'_>, emit: Emit<'_>) {
+        let index = || event.get("index").count();
+        match Some(event.get("type").word()).filter(|kind| !kind.is_empty()).unwrap_or(name) {
+            "content_block_delta" => self.delta(event.get("delta"), event, emit),
+            "content_block_start" => self.open(event.get("content_block"), index(), emit),
+            "content_block_stop" => self.close(index(), emit),
+            "message_start" => self.message(event.get("message"), emit),
+            "message_delta" => {
+                self.usage(event.get("usage"), emit);
+                stop(event.get("delta"), emit);
+            }
+            "message_stop" => emit(Event::Done),
+            "error" => emit(Event::Error(event.raw())),
+            _ if event.get("content").is_array() => {
+                self.message(event, emit);
+                emit(Event::Done);
+            }
+            _ if !event.get("error").is_empty() => emit(Event::Error(event.raw())),
+            _ => {}
+        }
+    }
+}
+
+impl Decoder {
+    fn message(&mut self, message: Json<'_>, emit: Emit<'_>) {
+        let text = |name| message.get(name).text().unwrap_or_default();
+        emit(Event::Start { id: text("id"), model: text("model") });
+        self.usage(message.get("usage"), emit);
+        for block in message.get("content").items() {
+            self.open(block, None, emit);
+            self.close(None, emit);
+        }
+        stop(message, emit);
+    }
+
+    fn open(&mut self, block: Json<'_>, index: Option<u64>, emit: Emit<'_>) {
+        let text = |name| block.get(name).text().unwrap_or_default();
+        match block.get("type").word() {
+            "text" => emit(Event::Text(text("text"))),
+            "thinking" => {
+                emit(Event::Reasoning(text("thinking")));
+                self.signature = text("signature").into_owned();
+            }
+            "redacted_thinking" => seal(block).into_iter().for_each(|seal| emit(Event::Seal(seal))),
+            "tool_use" => {
+                let (call, input) = (self.call_count, block.get("input"));
+                self.call_count += 1;
+                if self.open_calls.len() < MAX_OPEN_CALLS {
+                    self.open_calls.push((index, call));
+                }
+                emit(Event::Call { id: text("id"), name: text("name") });
+                if !input.is_empty() {
+                    emit(Event::Arguments { call, piece: Text::plain(input.compact()) });
+                }
+            }
+            _ => emit(Event::Foreign),
+        }
+    }
+
+    fn delta(&mut self, delta: Json<'_>, event: Json<'_>, emit: Emit<'_>) {
+        let text = |name| delta.get(name).text().unwrap_or_default();
+        match delta.get("type").word() {
+            "text_delta" => emit(Event::Text(text("text"))),
+            "thinking_delta" => emit(Event::Reasoning(text("thinking"))),
+            "signature_delta" if self.signature.raw().len() < MAX_SIGNATURE => {
+                self.signature.push(&text("signature"));
+            }
+            "input_json_delta" => {
+                let index = event.get("index").count();
+                if let Some(&(_, call)) = self.open_calls.iter().rfind(|(open, _)| *open == index) {
+                    emit(Event::Arguments { call, piece: text("partial_json") });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn close(&mut self, index: Option<u64>, emit: Emit<'_>) {
+        if !self.signature.is_empty() {
+            let data = std::mem::take(&mut self.signature);
+            emit(Event::Seal(Seal::read(data, Format::Anthropic, SealKind::Signature)));
+        }
+        if let Some(at) = self.open_calls.iter().rposition(|(open, _)| *open == index) {
+            emit(Event::CallEnd { call: self.open_calls.remove(at).1 });
+        }
+    }
+
+    /// Each count is a running total, and one that is left out stays as it was.
+    fn usage(&mut self, given: Json<'_>, emit: Emit<'_>) {
+        let usage = &mut self.usage;
+        for (total, count) in [
+            (&mut usage.input, given.get("input_tokens")),
+            (&mut usage.cached, given.get("cache_read_input_tokens")),
+            (&mut usage.cache_write, given.get("cache_creation_input_tokens")),
+            (&mut usage.output, given.get("output_tokens")),
+            (&mut usage.reasoning, given.get("output_tokens_details").get("thinking_tokens")),
+        ] {
+            *total = count.count().unwrap_or(*total);
+        }
+        let input = usage.input.saturating_add(usage.cached).saturating_add(usage.cache_write);
+        emit(Event::Usage(Usage { input, ..*usage }));
+    }
+}
+
+fn stop(holder: Json<'_>, emit: Emit<'_>) {
+    emit(match (holder.get("stop_reason").word(), holder.get("stop_sequence").text()) {
+        ("", _) => return,
+        ("error", _) => {
+            Event::Error(r#"{"error":{"code":502,"message":"the model stopped with an error"}}"#)
+        }
+        ("stop_sequence", Some(sequence)) => Event::Stop(Stop::Sequence(sequence.into_owned())),
+        ("tool_use", _) => Event::Stop(Stop::Calls),
+        ("max_tokens" | "model_context_window_exceeded" | "pause_turn" | "abort", _) => {
+            Event::Stop(Stop::Length)
+        }
+        ("refusal", _) => Event::Stop(Stop::Filter),
+        _ => Event::Stop(Stop::End),
+    });
+}

@@ -1,0 +1,139 @@
+//! Anthropic Messages.
+
+mod decode_reply;
+mod decode_request;
+mod encode_reply;
+mod encode_request;
+mod relay;
+mod splice;
+
+use std::borrow::Cow;
+
+use super::codec::{
+    ClientFormat, Glance, ModelCard, Relay, ReplyDecoder, StreamEncoder, UpstreamFormat,
+};
+use super::json::{Edits, Json, Writer};
+use super::neutral::{Reply, Request};
+use super::request::{Destination, Dropped, IdRule, read};
+use super::{Fault, Format};
+
+/// The smallest budget for thinking.
+const MIN_BUDGET: u64 = 1024;
+
+pub struct Anthropic;
+
+impl ClientFormat for Anthropic {
+    fn format(&self) -> Format {
+        Format::Anthropic
+    }
+
+    fn glance<'a>(&self, body: Json<'a>) -> Result<Glance<'a>, Fault> {
+        let first = read::list("messages", body.get("messages"))?.next();
+        Ok(Glance {
+            model: body.get("model"),
+            stream: read::flag("stream", body.get("stream"))?.unwrap_or(false),
+            wants_usage: true,
+            max_tokens: body.get("max_tokens").count(),
+            conversation: body.get("metadata").get("user_id"),
+            opening: [body.get("system"), first.unwrap_or(Json::ABSENT)],
+        })
+    }
+
+    fn decode<'a>(&self, body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, Fault> {
+        decode_request::decode(body, dropped)
+    }
+
+    fn splice(
+        &self,
+        body: Json<'_>,
+        to: &Destination<'_>,
+        edits: &mut Edits,
+        dropped: &mut Dropped,
+    ) {
+        splice::splice(body, to, edits, dropped);
+    }
+
+    fn own_headers(&self) -> &'static [&'static str] {
+        &["anthropic-version", "anthropic-beta"]
+    }
+
+    fn reply_ids(&self) -> IdRule {
+        IdRule::Word
+    }
+
+    fn encoder(&self, _wants_usage: bool) -> Box<dyn StreamEncoder> {
+        Box::<encode_reply::Encoder>::default()
+    }
+
+    fn relay(&self, _wants_usage: bool) -> Box<dyn Relay> {
+        Box::<relay::AnthropicRelay>::default()
+    }
+
+    fn write_reply(&self, reply: &Reply, out: &mut Writer) {
+        encode_reply::write_reply(reply, out);
+    }
+
+    fn write_error(&self, fault: &Fault, out: &mut Writer) {
+        encode_reply::write_error(fault, out);
+    }
+
+    fn write_models(&self, models: &[ModelCard<'_>], out: &mut Writer) {
+        out.object(|out| {
+            out.key("data").array(models, |out, model| {
+                out.object(|out| {
+                    out.field("type", "model").field("id", model.name);
+                    out.field("display_name", model.name)
+                        .field("created_at", "1970-01-01T00:00:00Z");
+                });
+            });
+            out.field("has_more", false).field("first_id", models.first().map(|model| model.name));
+            out.field("last_id", models.last().map(|model| model.name));
+        });
+    }
+
+    fn keep_alive(&self) -> &'static str {
+        "event: ping\ndata: {\"type\":\"ping\"}\n\n"
+    }
+}
+
+impl UpstreamFormat for Anthropic {
+    fn path(&self, _model: &str, _stream: bool) -> Cow<'static, str> {
+        "/messages".into()
+    }
+
+    fn headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[("anthropic-version", "2023-06-01")]
+    }
+
+    fn ids(&self) -> IdRule {
+        IdRule::Word
+    }
+
+    fn prefills(&self) -> bool {
+        true
+    }
+
+    fn encode(
+        &self,
+        request: &Request<'_>,
+        to: &Destination<'_>,
+        out: &mut Writer,
+        dropped: &mut Dropped,
+    ) -> Result<(), Fault> {
+        encode_request::encode(request, to, out, dropped)
+    }
+
+    fn decoder(&self) -> Box<dyn ReplyDecoder> {
+        Box::<decode_reply::Decoder>::default()
+    }
+
+    fn arguments_field(&self) -> &'static str {
+        "input_json_delta"
+    }
+}
+
+/// A thinking budget that fits under `max_tokens` and leaves some of it for the answer.
+fn budget_within(budget: u64, max_tokens: u64) -> Option<u64> {
+    let fitted = if budget < max_tokens { budget } else { (max_tokens / 4 * 3).max(MIN_BUDGET) };
+    (fitted < max_tokens).then_some(fitted)
+}

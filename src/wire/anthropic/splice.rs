@@ -1,0 +1,79 @@
+//! What changes in a Messages request that goes to a provider of the same format.
+
+use crate::wire::json::{Edits, Json};
+use crate::wire::neutral::Seal;
+use crate::wire::quirks::ReasoningField;
+use crate::wire::request::{Destination, Dropped, IdRule};
+
+pub fn splice(body: Json<'_>, to: &Destination<'_>, edits: &mut Edits, dropped: &mut Dropped) {
+    to.name_model(body, edits);
+    to.limit_output(body, "max_tokens", edits);
+    let ids = IdRule::Word.with(to.quirks.tool_ids);
+    // Whether the tool loop that is under way began with thinking. `None` outside a loop.
+    let mut loop_thinks = None;
+    for message in body.get("messages").items() {
+        let blocks = message.get("content").items();
+        let (mut foreign, mut kept) = (0, None);
+        for block in blocks.clone() {
+            let kind = block.get("type").word();
+            match kind {
+                "tool_use" => ids.mend(block.get("id"), edits),
+                "tool_result" => ids.mend(block.get("tool_use_id"), edits),
+                _ if is_thinking(kind) && is_foreign(block, to) => {
+                    edits.remove_item(block);
+                    foreign += 1;
+                    continue;
+                }
+                _ => {}
+            }
+            kept = kept.or(Some(kind));
+        }
+        match (message.get("role").word(), kept) {
+            (_, None) if foreign > 0 => edits.remove_item(message),
+            ("assistant", first) => {
+                loop_thinks = loop_thinks.or(Some(first.is_some_and(is_thinking)))
+            }
+            ("user", first) if first != Some("tool_result") => loop_thinks = None,
+            _ => {}
+        }
+    }
+    fit_thinking(body, to, loop_thinks != Some(false), edits, dropped);
+}
+
+fn is_thinking(kind: &str) -> bool {
+    matches!(kind, "thinking" | "redacted_thinking")
+}
+
+/// Whether the provider would refuse a thinking block as not its own.
+fn is_foreign(block: Json<'_>, to: &Destination<'_>) -> bool {
+    let seal = block.get("signature").or(block.get("data")).word();
+    let takes_unsigned = to.quirks.reasoning_field == ReasoningField::ReasoningContent;
+    to.omit.seals || Seal::is_wrapped(seal) || (seal.is_empty() && !takes_unsigned)
+}
+
+/// A budget must stay under the limit on output, and can't start in the middle of a tool loop.
+fn fit_thinking(
+    body: Json<'_>,
+    to: &Destination<'_>,
+    may_think: bool,
+    edits: &mut Edits,
+    dropped: &mut Dropped,
+) {
+    let budget = body.get("thinking").get("budget_tokens");
+    let lowered = to.lowered(body.get("max_tokens").count());
+    let fitted =
+        budget.count().zip(lowered).map(|(budget, most)| super::budget_within(budget, most));
+    if to.omit.reasoning_switch || fitted == Some(None) || (!budget.is_null() && !may_think) {
+        dropped.add_if("thinking", edits.remove(body, "thinking"));
+        // Clearing old thinking is refused when thinking is off.
+        let strategies = body.get("context_management").get("edits").items();
+        let clearing =
+            strategies.filter(|edit| edit.get("type").word().starts_with("clear_thinking"));
+        clearing.for_each(|strategy| edits.remove_item(strategy));
+    } else if let Some(Some(fitted)) = fitted {
+        edits.replace(budget, fitted);
+    }
+    if to.omit.reasoning_switch {
+        dropped.add_if("output_config.effort", edits.remove(body.get("output_config"), "effort"));
+    }
+}

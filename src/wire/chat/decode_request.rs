@@ -1,0 +1,206 @@
+//! A chat request, into the neutral model.
+
+use super::details;
+use crate::wire::json::{Json, Text};
+use crate::wire::neutral::{
+    Arguments, Call, Content, Media, MediaKind, Message, Output, Part, Reasoning, Request, Role,
+    Thinking, Tool, ToolChoice, ToolResult,
+};
+use crate::wire::quirks::Effort;
+use crate::wire::request::{Dropped, read};
+use crate::wire::{Fault, Format};
+
+pub fn decode<'a>(body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, Fault> {
+    let mut request = Request::default();
+    for (name, value) in body.fields() {
+        let (name, sampling) = (&*name, &mut request.sampling);
+        match name {
+            "model" | "stream" | "stream_options" => {}
+            "messages" => {
+                let messages = value.items().map(|item| message(item, dropped));
+                request.messages = messages.collect::<Result<_, _>>()?;
+            }
+            "tools" => {
+                let tools = read::list(name, value)?.filter_map(|item| tool(item, dropped));
+                request.tools = tools.collect::<Result<_, _>>()?;
+            }
+            "tool_choice" => request.tool_choice = Some(tool_choice(value)?),
+            "parallel_tool_calls" => request.parallel_calls = read::flag(name, value)?,
+            "max_tokens" => request.max_tokens = request.max_tokens.or(read::count(name, value)?),
+            "max_completion_tokens" => request.max_tokens = read::count(name, value)?,
+            "temperature" => sampling.temperature = read::number(name, value)?,
+            "top_p" => sampling.top_p = read::number(name, value)?,
+            "top_k" => sampling.top_k = read::number(name, value)?,
+            "frequency_penalty" => sampling.frequency_penalty = read::number(name, value)?,
+            "presence_penalty" => sampling.presence_penalty = read::number(name, value)?,
+            "seed" => sampling.seed = read::number(name, value)?,
+            "stop" => request.stop = read::texts(name, value)?,
+            "response_format" => request.output = output(value)?,
+            "reasoning_effort" => request.thinking = read::effort(name, value)?,
+            "reasoning" | "thinking" => request.thinking = request.thinking.or(thinking(value)?),
+            "verbosity" => request.verbosity = value.text(),
+            "user" | "safety_identifier" => request.user = value.filled_text(),
+            "cache_control" => request.cache = Some(value),
+            "n" if value.count() == Some(1) => {}
+            "modalities" if value.items().all(|mode| mode.word() == "text") => {}
+            "n" | "modalities" | "audio" | "logit_bias" | "functions" if !value.is_empty() => {
+                return Err(read::only_in(Format::Chat, name));
+            }
+            _ => dropped.add(name),
+        }
+    }
+    narrow_tools(&mut request, body.get("tool_choice").get("allowed_tools"));
+    Ok(request)
+}
+
+fn message<'a>(message: Json<'a>, dropped: &mut Dropped) -> Result<Message<'a>, Fault> {
+    let content = message.get("content").one_or_many().map(part).collect::<Result<_, _>>()?;
+    let (role, parts) = match message.get("role").word() {
+        "system" | "developer" => (Role::System, content),
+        "user" => (Role::User, content),
+        "assistant" => (Role::Assistant, assistant(message, content)?),
+        "tool" => {
+            let id = message.get("tool_call_id").text().unwrap_or_default();
+            let name = message.get("name").text().unwrap_or_default();
+            let result = ToolResult { id, name, parts: content, is_error: false };
+            return Ok(Message { role: Role::User, parts: vec![Content::Result(result).into()] });
+        }
+        "function" => return Err(read::only_in(Format::Chat, "functions")),
+        _ => {
+            let roles = "must be system, developer, user, assistant or tool";
+            return Err(Fault::field("messages.role", roles));
+        }
+    };
+    dropped.add_if("messages.name", !message.get("name").is_empty());
+    dropped.add_if("messages.audio", !message.get("audio").is_empty());
+    Ok(Message { role, parts })
+}
+
+fn assistant<'a>(message: Json<'a>, content: Vec<Part<'a>>) -> Result<Vec<Part<'a>>, Fault> {
+    let thought = |text, seal| Part::from(Content::Reasoning(Reasoning { text, seal }));
+    let sealed = message.get("reasoning_details").items().filter_map(details::read_ours);
+    let mut parts: Vec<Part<'_>> = sealed.map(|sealed| Content::Reasoning(sealed).into()).collect();
+    if parts.iter().filter_map(Part::reasoning).all(|sealed| sealed.text.is_empty()) {
+        let text = message.get("reasoning_content").or(message.get("reasoning")).filled_text();
+        parts.splice(..0, text.map(|text| thought(text, None)));
+    }
+    parts.extend(content);
+    parts.extend(message.get("refusal").filled_text().map(Part::from));
+    for item in message.get("tool_calls").items() {
+        parts.extend(details::read_attached(item).map(|seal| thought(Text::EMPTY, Some(seal))));
+        parts.push(Content::Call(call(item)?).into());
+    }
+    Ok(parts)
+}
+
+fn call(call: Json<'_>) -> Result<Call<'_>, Fault> {
+    let function = call.get("function").or(call.get("custom"));
+    let arguments = match (function.get("input").text(), function.get("arguments")) {
+        (Some(input), _) => Arguments::Freeform(input),
+        (None, arguments) => arguments.text().map_or(Arguments::Object(arguments), Arguments::Text),
+    };
+    let name = read::text("tool_calls.function.name", function.get("name"))?.into();
+    Ok(Call { id: call.get("id").text().unwrap_or_default(), name, arguments })
+}
+
+fn part(part: Json<'_>) -> Result<Part<'_>, Fault> {
+    if let Some(text) = part.text() {
+        return Ok(text.into());
+    }
+    let kind = part.get("type").word();
+    let value = part.get(kind);
+    let content = match kind {
+        "text" | "refusal" => Content::Text(read::text("content.text", value)?),
+        "thinking" => {
+            let mut text = Text::EMPTY;
+            let pieces = value.one_or_many().filter_map(|piece| piece.get("text").or(piece).text());
+            pieces.for_each(|piece| text.push(&piece));
+            Content::Reasoning(Reasoning { text, seal: None })
+        }
+        _ => Content::Media(media(kind, value)?),
+    };
+    Ok(Part { content, cache: part.get("cache_control").present() })
+}
+
+fn media<'a>(kind: &str, value: Json<'a>) -> Result<Media<'a>, Fault> {
+    let url = || read::text(kind, value.get("url").or(value));
+    match kind {
+        "image_url" => {
+            Ok(Media { detail: value.get("detail").text(), ..Media::at(MediaKind::Image, url()?) })
+        }
+        "video_url" => Ok(Media::at(MediaKind::Video, url()?)),
+        "input_audio" => {
+            let subtype = value.get("format").word().replace("mp3", "mpeg");
+            let data = read::text("input_audio.data", value.get("data"))?;
+            Ok(Media::inline(Text::escaped(format!("audio/{subtype}")), data))
+        }
+        "file" => match value.get("file_data").text() {
+            Some(data) => Ok(Media::file(data, value.get("filename").text())),
+            None => Err(read::only_in(Format::Chat, "file_id")),
+        },
+        "" => Err(Fault::field("messages.content", "must be a string, or a list of typed parts")),
+        _ => Err(read::only_in(Format::Chat, kind)),
+    }
+}
+
+fn tool<'a>(tool: Json<'a>, dropped: &mut Dropped) -> Option<Result<Tool<'a>, Fault>> {
+    let (function, custom) = (tool.get("function"), tool.get("custom"));
+    let Some(declared) = function.or(custom).present() else {
+        dropped.add(&format!("tools.{}", tool.get("type").word()));
+        return None;
+    };
+    let grammar = custom.get("format").get("grammar").get("definition");
+    Some(read::text("tools.function.name", declared.get("name")).map(|name| Tool {
+        name: name.into(),
+        description: declared.get("description").text(),
+        schema: read::schema(declared.get("parameters")),
+        strict: declared.get("strict").bool(),
+        freeform: custom.present().map(|_| grammar.text().unwrap_or_default()),
+        cache: tool.get("cache_control").present(),
+    }))
+}
+
+fn tool_name(tool: Json<'_>) -> Option<Text<'_>> {
+    tool.get("function").or(tool.get("custom")).get("name").text()
+}
+
+fn tool_choice(choice: Json<'_>) -> Result<ToolChoice<'_>, Fault> {
+    match (choice.get("allowed_tools").get("mode").or(choice).word(), tool_name(choice)) {
+        (_, Some(name)) => Ok(ToolChoice::Tool(name.into())),
+        ("auto", _) => Ok(ToolChoice::Auto),
+        ("none", _) => Ok(ToolChoice::None),
+        ("required" | "any", _) => Ok(ToolChoice::Required),
+        _ => Err(Fault::field("tool_choice", "must be auto, none, required or a named tool")),
+    }
+}
+
+fn narrow_tools(request: &mut Request<'_>, allowed: Json<'_>) {
+    if !allowed.is_null() {
+        request.keep_tools(allowed.get("tools").items().filter_map(tool_name));
+    }
+}
+
+fn output(format: Json<'_>) -> Result<Option<Output<'_>>, Fault> {
+    let declared = format.get("json_schema");
+    match format.get("type").word() {
+        "text" => Ok(None),
+        "json_object" | "json_schema" => Ok(Some(Output {
+            schema: read::schema(declared.get("schema").or(format.get("schema"))),
+            name: declared.get("name").text(),
+            description: declared.get("description").text(),
+            strict: declared.get("strict").bool(),
+        })),
+        _ => Err(Fault::field("response_format.type", "must be text, json_object or json_schema")),
+    }
+}
+
+/// The objects with which clients ask OpenRouter, DeepSeek and others to reason.
+fn thinking(switch: Json<'_>) -> Result<Option<Thinking>, Fault> {
+    if switch.get("enabled").bool() == Some(false) || switch.get("type").word() == "disabled" {
+        return Ok(Some(Thinking::Effort(Effort::None)));
+    }
+    let budget = switch.get("max_tokens").or(switch.get("budget_tokens")).count();
+    let is_on = !switch.get("enabled").or(switch.get("type")).is_null();
+    let effort = read::effort("reasoning.effort", switch.get("effort"))?;
+    Ok(budget.map(Thinking::Budget).or(effort).or(is_on.then_some(Thinking::Auto)))
+}

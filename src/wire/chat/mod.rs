@@ -1,0 +1,111 @@
+//! OpenAI Chat Completions.
+
+mod calls;
+mod decode_reply;
+mod decode_request;
+mod details;
+mod encode_reply;
+mod encode_request;
+mod relay;
+mod splice;
+
+use std::borrow::Cow;
+
+use super::codec::{
+    ClientFormat, Glance, ModelCard, Relay, ReplyDecoder, StreamEncoder, UpstreamFormat,
+};
+use super::json::{Edits, Json, Writer};
+use super::neutral::{Reply, Request};
+use super::request::{Destination, Dropped, IdRule, read};
+use super::{Fault, Format, openai};
+
+pub struct Chat;
+
+impl ClientFormat for Chat {
+    fn format(&self) -> Format {
+        Format::Chat
+    }
+
+    fn glance<'a>(&self, body: Json<'a>) -> Result<Glance<'a>, Fault> {
+        let messages = body.get("messages");
+        let first_user = read::list("messages", messages)?.find(|m| m.get("role").word() == "user");
+        Ok(Glance {
+            model: body.get("model"),
+            stream: read::flag("stream", body.get("stream"))?.unwrap_or(false),
+            wants_usage: body.get("stream_options").get("include_usage").bool() == Some(true),
+            max_tokens: body.get("max_completion_tokens").or(body.get("max_tokens")).count(),
+            conversation: body.get("prompt_cache_key"),
+            opening: [messages.first(), first_user.unwrap_or(Json::ABSENT)],
+        })
+    }
+
+    fn decode<'a>(&self, body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, Fault> {
+        decode_request::decode(body, dropped)
+    }
+
+    fn splice(
+        &self,
+        body: Json<'_>,
+        to: &Destination<'_>,
+        edits: &mut Edits,
+        dropped: &mut Dropped,
+    ) {
+        splice::splice(body, to, edits, dropped);
+    }
+
+    fn encoder(&self, wants_usage: bool) -> Box<dyn StreamEncoder> {
+        Box::new(encode_reply::Encoder::new(wants_usage))
+    }
+
+    fn relay(&self, wants_usage: bool) -> Box<dyn Relay> {
+        Box::new(relay::ChatRelay::new(wants_usage))
+    }
+
+    fn write_reply(&self, reply: &Reply, out: &mut Writer) {
+        encode_reply::write_reply(reply, out);
+    }
+
+    fn mend_reply(&self, reply: Json<'_>, edits: &mut Edits) {
+        relay::mend_whole(reply, edits);
+    }
+
+    fn write_error(&self, fault: &Fault, out: &mut Writer) {
+        openai::write_error(fault, out);
+    }
+
+    fn write_models(&self, models: &[ModelCard<'_>], out: &mut Writer) {
+        openai::write_models(models, out);
+    }
+
+    fn keep_alive(&self) -> &'static str {
+        ": keep-alive\n\n"
+    }
+}
+
+impl UpstreamFormat for Chat {
+    fn path(&self, _model: &str, _stream: bool) -> Cow<'static, str> {
+        "/chat/completions".into()
+    }
+
+    fn ids(&self) -> IdRule {
+        IdRule::Length(40)
+    }
+
+    fn encode(
+        &self,
+        request: &Request<'_>,
+        to: &Destination<'_>,
+        out: &mut Writer,
+        dropped: &mut Dropped,
+    ) -> Result<(), Fault> {
+        encode_request::encode(request, to, out, dropped)
+    }
+
+    fn decoder(&self) -> Box<dyn ReplyDecoder> {
+        Box::<decode_reply::Decoder>::default()
+    }
+
+    fn arguments_field(&self) -> &'static str {
+        "\"arguments\""
+    }
+}

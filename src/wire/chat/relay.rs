@@ -1,0 +1,153 @@
+//! A chat reply for a chat client: handed on as it is, but for what breaks clients.
+
+use super::calls::Calls;
+use super::decode_reply::{read_content, read_stop, read_usage};
+use super::encode_reply::{Encoder, finish_reason};
+use crate::wire::codec::{Relay, StreamEncoder};
+use crate::wire::framing::write_event;
+use crate::wire::json::{Edits, Json, Text, Writer};
+use crate::wire::neutral::{Event, Head, Stop};
+use crate::wire::request::IdRule;
+use crate::wire::{Fault, Usage};
+
+#[derive(Default)]
+pub struct ChatRelay {
+    head: Option<Head>,
+    calls: Calls,
+    wants_usage: bool,
+    has_finish: bool,
+    has_usage: bool,
+}
+
+impl ChatRelay {
+    pub fn new(wants_usage: bool) -> Self {
+        Self { wants_usage, ..Self::default() }
+    }
+
+    fn mend_choice(&mut self, choice: Json<'_>, edits: &mut Edits) {
+        let delta = choice.get("delta");
+        mend_content(delta, edits);
+        // With several choices, each numbers its own calls.
+        if choice.get("index").count().unwrap_or(0) != 0 {
+            return;
+        }
+        for fragment in delta.get("tool_calls").items() {
+            let (call, is_new) = self.calls.place(fragment);
+            if fragment.get("index").count() != Some(call as u64) {
+                edits.set(fragment, "index", call as u64);
+            }
+            if is_new {
+                mend_call(fragment, edits);
+            }
+        }
+        self.has_finish |= mend_finish(choice, !self.calls.is_empty(), edits);
+    }
+}
+
+impl Relay for ChatRelay {
+    fn event(&mut self, _name: &str, chunk: Json<'_>, out: &mut Writer) {
+        let (choices, usage) = (chunk.get("choices"), chunk.get("usage"));
+        // The usage that only the gateway asked for, and pings that aren't chunks at all.
+        if choices.is_empty()
+            && (if usage.is_null() { choices.is_null() } else { !self.wants_usage })
+        {
+            return;
+        }
+        if self.head.is_none() && !choices.is_empty() {
+            let text = |name| chunk.get(name).text().unwrap_or_default().into_owned();
+            let created = chunk.get("created").count().unwrap_or(0);
+            self.head =
+                Some(Head { id: text("id"), model: text("model"), created, ..Head::default() });
+        }
+        self.has_usage |= !usage.is_null();
+        let mut edits = Edits::default();
+        mend_usage(usage, &mut edits);
+        choices.items().for_each(|choice| self.mend_choice(choice, &mut edits));
+        write_event(out, "", |out| edits.apply_on_one_line(chunk, out));
+    }
+
+    fn finish(&mut self, stop: &Stop, usage: &Usage, out: &mut Writer) {
+        let mut encoder = Encoder::new(self.wants_usage);
+        encoder.join(&self.head.take().unwrap_or_default());
+        if !self.has_finish {
+            encoder.write_finish(stop, out);
+        }
+        encoder.write_ending(Some(usage).filter(|_| !self.has_usage), out);
+    }
+
+    fn fail(&mut self, fault: &Fault, out: &mut Writer) {
+        Encoder::default().fail(fault, out);
+    }
+}
+
+pub fn mend_whole(reply: Json<'_>, edits: &mut Edits) {
+    mend_usage(reply.get("usage"), edits);
+    for choice in reply.get("choices").items() {
+        let message = choice.get("message");
+        let calls = message.get("tool_calls");
+        mend_content(message, edits);
+        calls.items().for_each(|call| mend_call(call, edits));
+        if !mend_finish(choice, !calls.is_empty(), edits) {
+            edits.set(
+                choice,
+                "finish_reason",
+                if calls.is_empty() { "stop" } else { "tool_calls" },
+            );
+        }
+    }
+}
+
+/// Content that is no string becomes one, with the reasoning in it set apart.
+fn mend_content(message: Json<'_>, edits: &mut Edits) {
+    let content = message.get("content");
+    if content.is_array() || content.is_object() {
+        let (mut text, mut reasoning) = (Text::EMPTY, Text::EMPTY);
+        read_content(content, &mut |event| match event {
+            Event::Text(piece) => text.push(&piece),
+            Event::Reasoning(piece) => reasoning.push(&piece),
+            _ => {}
+        });
+        edits.replace(content, text);
+        if !reasoning.is_empty() {
+            edits.set(message, "reasoning_content", reasoning);
+        }
+    }
+}
+
+fn mend_call(call: Json<'_>, edits: &mut Edits) {
+    if call.get("id").is_empty() {
+        edits.set(call, "id", IdRule::ANY.fresh());
+    }
+    if call.get("type").is_empty() {
+        edits.set(call, "type", "function");
+    }
+    let arguments = call.get("function").get("arguments");
+    if arguments.is_object() {
+        edits.replace(arguments, &*arguments.compact());
+    }
+}
+
+/// Returns whether the choice has a finish reason.
+fn mend_finish(choice: Json<'_>, has_calls: bool, edits: &mut Edits) -> bool {
+    let reason = choice.get("finish_reason");
+    if !reason.is_empty() && reason.word() != "function_call" {
+        let stop = read_stop(reason.word());
+        let true_reason =
+            finish_reason(if stop == Stop::End && has_calls { &Stop::Calls } else { &stop });
+        if true_reason != reason.word() {
+            edits.replace(reason, true_reason);
+        }
+    }
+    !reason.is_empty()
+}
+
+/// In this format the completion's tokens include the reasoning.
+fn mend_usage(usage: Json<'_>, edits: &mut Edits) {
+    let completion = usage.get("completion_tokens");
+    if let Some(given) = completion.count() {
+        let output = read_usage(usage).output;
+        if output != given {
+            edits.replace(completion, output);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! What changes in a chat request that goes to a chat provider.
+
+use super::details;
+use crate::wire::json::{Edits, Json, Raw};
+use crate::wire::quirks::ReasoningField;
+use crate::wire::request::{Destination, Dropped, IdRule};
+
+pub fn splice(body: Json<'_>, to: &Destination<'_>, edits: &mut Edits, dropped: &mut Dropped) {
+    to.name_model(body, edits);
+    to.limit_output(body, "max_tokens", edits);
+    to.limit_output(body, "max_completion_tokens", edits);
+    ask_for_usage(body, to, edits);
+    if to.omit.reasoning_switch {
+        for name in ["reasoning_effort", "reasoning", "thinking"] {
+            dropped.add_if(name, edits.remove(body, name));
+        }
+    }
+    let ids = IdRule::ANY.with(to.quirks.tool_ids);
+    for message in body.get("messages").items() {
+        let role = message.get("role");
+        match role.word() {
+            "developer" if !to.quirks.developer_role => edits.replace(role, "system"),
+            "tool" => ids.mend(message.get("tool_call_id"), edits),
+            "assistant" => {
+                message.get("tool_calls").items().for_each(|call| ids.mend(call.get("id"), edits));
+                move_reasoning(message, to.quirks.reasoning_field, edits);
+                remove_foreign_details(message, to, edits);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The gateway needs a stream's usage even when the client doesn't.
+fn ask_for_usage(body: Json<'_>, to: &Destination<'_>, edits: &mut Edits) {
+    let options = body.get("stream_options");
+    if !to.quirks.stream_options || to.omit.stream_options {
+        edits.remove(body, "stream_options");
+    } else if body.get("stream").bool() != Some(true) {
+    } else if !options.is_object() {
+        edits.set(body, "stream_options", Raw(r#"{"include_usage":true}"#));
+    } else if options.get("include_usage").bool() != Some(true) {
+        edits.set(options, "include_usage", true);
+    }
+}
+
+fn move_reasoning(message: Json<'_>, field: ReasoningField, edits: &mut Edits) {
+    let (wanted, other) = match field {
+        ReasoningField::Auto | ReasoningField::ReasoningDetails => return,
+        ReasoningField::None => {
+            edits.remove(message, "reasoning_content");
+            edits.remove(message, "reasoning");
+            return;
+        }
+        ReasoningField::ReasoningContent => ("reasoning_content", "reasoning"),
+        ReasoningField::Reasoning => ("reasoning", "reasoning_content"),
+    };
+    edits.remove(message, other);
+    let is_required =
+        field == ReasoningField::ReasoningContent && !message.get("tool_calls").is_empty();
+    let text = message.get(other).text();
+    if message.get(wanted).is_null() && (text.is_some() || is_required) {
+        edits.set(message, wanted, text.unwrap_or_default());
+    }
+}
+
+/// The entries that keyweir wrote hold another format's state.
+fn remove_foreign_details(message: Json<'_>, to: &Destination<'_>, edits: &mut Edits) {
+    let entries = message.get("reasoning_details");
+    let refused = to.omit.seals || to.quirks.reasoning_field == ReasoningField::None;
+    if refused || entries.items().any(details::is_ours) {
+        edits.remove(message, "reasoning_details");
+    }
+}

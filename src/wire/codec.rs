@@ -1,0 +1,163 @@
+//! What a wire format provides, toward clients and toward providers.
+
+use super::json::{Edits, Json, Text, Writer};
+use super::neutral::{Block, Event, Head, Reply, Request, Seal, Stop};
+use super::request::{Destination, Dropped, IdRule};
+use super::{Fault, Format, Usage};
+
+/// A format as a client speaks it.
+pub trait ClientFormat: Sync {
+    fn format(&self) -> Format;
+
+    /// Reads the few fields that routing needs. Runs for every request.
+    fn glance<'a>(&self, body: Json<'a>) -> Result<Glance<'a>, Fault>;
+
+    /// Fails, naming the field, on what would change its meaning in another format.
+    fn decode<'a>(&self, body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, Fault>;
+
+    /// Whether a provider of the same format can get the client's own body.
+    fn passes_through(&self) -> bool {
+        true
+    }
+
+    /// Notes what must change in a body that goes to a provider of the same format.
+    fn splice(
+        &self,
+        body: Json<'_>,
+        to: &Destination<'_>,
+        edits: &mut Edits,
+        dropped: &mut Dropped,
+    );
+
+    /// The headers that go with such a body.
+    fn own_headers(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// The tool call ids that it may be given.
+    fn reply_ids(&self) -> IdRule {
+        IdRule::ANY
+    }
+
+    fn encoder(&self, wants_usage: bool) -> Box<dyn StreamEncoder>;
+
+    fn relay(&self, wants_usage: bool) -> Box<dyn Relay>;
+
+    fn write_reply(&self, reply: &Reply, out: &mut Writer);
+
+    /// Notes what clients would trip over in a whole reply of the same format.
+    fn mend_reply(&self, _reply: Json<'_>, _edits: &mut Edits) {}
+
+    /// The body of an error reply.
+    fn write_error(&self, fault: &Fault, out: &mut Writer);
+
+    fn write_models(&self, models: &[ModelCard<'_>], out: &mut Writer);
+
+    fn stream_type(&self) -> &'static str {
+        "text/event-stream"
+    }
+
+    /// Bytes that may stand before and between events, and mean nothing.
+    fn keep_alive(&self) -> &'static str;
+}
+
+/// A format as a provider speaks it.
+pub trait UpstreamFormat: Sync {
+    /// What follows the provider's base URL. `model` is a client's text, so it must be escaped.
+    fn path(&self, model: &str, stream: bool) -> std::borrow::Cow<'static, str>;
+
+    /// The headers that every call needs.
+    fn headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+
+    fn ids(&self) -> IdRule;
+
+    /// Whether its models usually continue a final assistant message.
+    fn prefills(&self) -> bool {
+        false
+    }
+
+    /// Writes a request whose history is in order: roles alternate, but for system messages, and
+    /// each turn of calls is followed by a user message that starts with their results.
+    fn encode(
+        &self,
+        request: &Request<'_>,
+        to: &Destination<'_>,
+        out: &mut Writer,
+        dropped: &mut Dropped,
+    ) -> Result<(), Fault>;
+
+    fn decoder(&self) -> Box<dyn ReplyDecoder>;
+
+    /// Whether its streams may be bare JSON objects rather than server-sent events.
+    fn streams_json(&self) -> bool {
+        false
+    }
+
+    /// A field name that marks an event as carrying a call's arguments.
+    fn arguments_field(&self) -> &'static str;
+}
+
+/// Reads one reply, streamed or whole.
+pub trait ReplyDecoder: Send + Sync {
+    /// Takes one event, or a whole reply. What it doesn't know, it passes over.
+    fn decode(&mut self, name: &str, data: Json<'_>, emit: &mut dyn FnMut(Event<'_>));
+}
+
+/// Writes one stream. It gets `start`, then blocks that never overlap, then `finish`.
+/// `fail` may come at any point outside a block, also first.
+pub trait StreamEncoder: Send + Sync {
+    fn start(&mut self, head: &Head, out: &mut Writer);
+    fn open(&mut self, block: &Block, out: &mut Writer);
+    fn delta(&mut self, text: &Text<'_>, out: &mut Writer);
+    /// Only reasoning has a seal. `whole` is false if the block was cut short.
+    fn close(&mut self, seal: Option<&Seal<'_>>, whole: bool, out: &mut Writer);
+    fn finish(&mut self, stop: &Stop, usage: &Usage, out: &mut Writer);
+    fn fail(&mut self, fault: &Fault, out: &mut Writer);
+}
+
+/// Hands on a stream that is already in the client's format, mending what clients trip over.
+pub trait Relay: Send + Sync {
+    fn event(&mut self, name: &str, data: Json<'_>, out: &mut Writer);
+    /// Writes whatever the provider left out of the stream's ending.
+    fn finish(&mut self, stop: &Stop, usage: &Usage, out: &mut Writer);
+    /// Closes what is open, and writes the error event.
+    fn fail(&mut self, fault: &Fault, out: &mut Writer);
+}
+
+/// What routing needs to know of a request.
+#[derive(Debug)]
+pub struct Glance<'a> {
+    pub model: Json<'a>,
+    pub stream: bool,
+    /// Whether a stream is to end in its usage.
+    pub wants_usage: bool,
+    pub max_tokens: Option<u64>,
+    /// The client's own id for the conversation.
+    pub conversation: Json<'a>,
+    /// The system prompt and the first user message, which no later turn changes.
+    pub opening: [Json<'a>; 2],
+}
+
+/// An entry in a list of models.
+#[derive(Debug)]
+pub struct ModelCard<'a> {
+    pub name: &'a str,
+    pub owner: &'a str,
+}
+
+/// What a client asks for, by the path of its request.
+pub struct Endpoint {
+    pub client: &'static dyn ClientFormat,
+    pub operation: Operation,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// A reply. `model` is set if the path names it.
+    Generate {
+        model: Option<String>,
+    },
+    ListModels,
+}

@@ -1,0 +1,20 @@
+//! JSON without a tree.
+//!
+//! One scan checks a document and notes where each value lies. Reading, editing and translating
+//! all work on those spans, so text that is only carried is never unescaped, and a number keeps
+//! its digits.
+
+mod edit;
+mod scan;
+mod text;
+mod value;
+mod write;
+
+pub use edit::Edits;
+pub use scan::{Tape, mend_surrogates};
+pub use text::Text;
+pub use value::Json;
+pub use write::{Null, Raw, Writer};
+
+#[cfg(test)]
+mod tests;

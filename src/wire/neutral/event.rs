@@ -1,0 +1,103 @@
+//! A reply, in no particular format.
+//!
+//! Decoders give [`Event`]s in whatever order the provider sends them. Encoders get [`Block`]s,
+//! one after another.
+
+use super::{Seal, ToolName};
+use crate::wire::Usage;
+use crate::wire::json::Text;
+
+#[derive(Clone, Debug)]
+pub enum Event<'a> {
+    /// Either may be empty.
+    Start {
+        id: Text<'a>,
+        model: Text<'a>,
+    },
+    Text(Text<'a>),
+    Reasoning(Text<'a>),
+    /// Ends the reasoning so far, which may be none.
+    Seal(Seal<'a>),
+    /// Begins a call. A reply's calls count from 0. The id may be empty.
+    Call {
+        id: Text<'a>,
+        name: Text<'a>,
+    },
+    /// A piece of the JSON of a call's arguments.
+    Arguments {
+        call: usize,
+        piece: Text<'a>,
+    },
+    /// No more arguments follow. A format that doesn't say so needn't give this.
+    CallEnd {
+        call: usize,
+    },
+    /// Content that only the provider's own format can say, such as a hosted tool's work.
+    Foreign,
+    /// The totals so far.
+    Usage(Usage),
+    Stop(Stop),
+    /// Nothing more follows.
+    Done,
+    /// The provider's error, as JSON.
+    Error(&'a str),
+}
+
+/// Why the model stopped.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Stop {
+    #[default]
+    End,
+    Sequence(Text<'static>),
+    Calls,
+    Length,
+    /// A refusal, or a content filter.
+    Filter,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Block {
+    Text,
+    Reasoning,
+    /// Its text is the JSON of its arguments or, for a freeform tool, the raw input.
+    Call {
+        id: Text<'static>,
+        name: ToolName<'static>,
+        freeform: bool,
+    },
+}
+
+/// What is known of a reply when its first content arrives.
+#[derive(Clone, Debug, Default)]
+pub struct Head {
+    /// The provider's id for the reply, or a made-up one.
+    pub id: Text<'static>,
+    pub model: Text<'static>,
+    /// In seconds since the Unix epoch.
+    pub created: u64,
+    pub usage: Usage,
+}
+
+/// A whole reply: the blocks of a stream, collected.
+#[derive(Debug, Default)]
+pub struct Reply {
+    pub head: Head,
+    pub items: Vec<Item>,
+    pub stop: Stop,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub block: Block,
+    pub text: Text<'static>,
+    pub seal: Option<Seal<'static>>,
+}
+
+impl Reply {
+    /// The texts of the items that are `block`.
+    pub fn texts(&self, block: &Block) -> impl Iterator<Item = &Text<'static>> + Clone {
+        let of_kind = self.items.iter().filter(move |item| item.block == *block);
+        of_kind.map(|item| &item.text).filter(|text| !text.is_empty())
+    }
+}

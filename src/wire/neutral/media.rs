@@ -1,0 +1,95 @@
+//! Images, audio, video and documents in a request.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD as BASE64;
+
+use crate::wire::json::{Text, Writer};
+
+#[derive(Debug)]
+pub struct Media<'a> {
+    pub kind: MediaKind,
+    pub source: Source<'a>,
+    pub filename: Option<Text<'a>>,
+    /// The resolution at which an image is read.
+    pub detail: Option<Text<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MediaKind {
+    Image,
+    Audio,
+    Video,
+    Document,
+}
+
+#[derive(Debug)]
+pub enum Source<'a> {
+    Inline { media_type: Text<'a>, base64: Text<'a> },
+    Url(Text<'a>),
+}
+
+impl<'a> Media<'a> {
+    pub fn inline(media_type: Text<'a>, base64: Text<'a>) -> Self {
+        let kind = match media_type.raw().get(..5) {
+            Some("image") => MediaKind::Image,
+            Some("audio") => MediaKind::Audio,
+            Some("video") => MediaKind::Video,
+            _ => MediaKind::Document,
+        };
+        Self { kind, source: Source::Inline { media_type, base64 }, filename: None, detail: None }
+    }
+
+    /// Media at a URL, which may be a `data:` URL.
+    pub fn at(kind: MediaKind, url: Text<'a>) -> Self {
+        let head = url.raw().strip_prefix("data:").and_then(|rest| Some(rest.split_once(',')?.0));
+        match head.filter(|head| head.ends_with(";base64")) {
+            Some(head) => {
+                let media_type = head.split(';').next().unwrap_or_default().replace('\\', "");
+                let length = "data:,".len() + head.len();
+                Self::inline(Text::plain(media_type), url.skip(length))
+            }
+            None => Self { kind, source: Source::Url(url), filename: None, detail: None },
+        }
+    }
+
+    /// A document given as a `data:` URL, an ordinary URL or, if it is a PDF, bare base64.
+    pub fn file(data: Text<'a>, filename: Option<Text<'a>>) -> Self {
+        let media = match data.raw().bytes().take(8).any(|byte| byte == b':') {
+            true => Self::at(MediaKind::Document, data),
+            false => Self::inline(Text::escaped("application/pdf"), data),
+        };
+        Self { filename, ..media }
+    }
+
+    /// What to call it in an error.
+    pub fn describe(&self) -> &'static str {
+        match (self.kind, &self.source) {
+            (MediaKind::Image, Source::Inline { .. }) => "image",
+            (MediaKind::Image, Source::Url(_)) => "image URL",
+            (MediaKind::Audio, Source::Inline { .. }) => "audio",
+            (MediaKind::Audio, Source::Url(_)) => "audio URL",
+            (MediaKind::Video, _) => "video",
+            (MediaKind::Document, Source::Inline { .. }) => "document file",
+            (MediaKind::Document, Source::Url(_)) => "document URL",
+        }
+    }
+
+    /// The text of a plain text document, which every format can take as text.
+    pub fn as_text(&self) -> Option<Text<'static>> {
+        let Source::Inline { media_type, base64 } = &self.source else { return None };
+        let bytes =
+            media_type.raw().starts_with("text").then(|| BASE64.decode(&*base64.decode()))?;
+        Some(Text::plain(String::from_utf8_lossy(&bytes.ok()?).into_owned()))
+    }
+
+    /// Writes where it is: its URL, or a `data:` URL.
+    pub fn write_url(&self, out: &mut Writer) {
+        match &self.source {
+            Source::Url(url) => out.value(url),
+            Source::Inline { media_type, base64 } => out.joined(
+                [&Text::escaped("data:"), media_type, &Text::escaped(";base64,"), base64],
+                "",
+            ),
+        };
+    }
+}

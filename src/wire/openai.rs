@@ -1,0 +1,40 @@
+//! What all of OpenAI's routes share: the shape of an error, and of the list of models.
+
+use super::codec::ModelCard;
+use super::json::Writer;
+use super::{Fault, FaultKind};
+
+pub fn write_error(fault: &Fault, out: &mut Writer) {
+    out.object(|out| write_error_object(fault, out.key("error")));
+}
+
+pub fn write_error_object(fault: &Fault, out: &mut Writer) {
+    const INVALID: &str = "invalid_request_error";
+    let (kind, code) = match fault.kind {
+        FaultKind::ContextOverflow { .. } => (INVALID, Some("context_length_exceeded")),
+        FaultKind::ContentPolicy => (INVALID, fault.code.as_deref().or(Some("content_filter"))),
+        FaultKind::NoSuchModel => (INVALID, Some("model_not_found")),
+        FaultKind::Unauthenticated => ("authentication_error", Some("invalid_api_key")),
+        FaultKind::Forbidden => ("permission_error", Some("permission_denied")),
+        FaultKind::RateLimited => ("rate_limit_error", Some("rate_limit_exceeded")),
+        FaultKind::Upstream => ("server_error", Some("upstream_error")),
+        FaultKind::Unavailable => ("server_error", Some("unavailable")),
+        FaultKind::Timeout => ("server_error", Some("timeout")),
+        _ => (INVALID, fault.code.as_deref()),
+    };
+    out.object(|out| {
+        out.field("message", &*fault.wording()).field("type", kind);
+        out.field("param", fault.param.as_deref()).field("code", code);
+    });
+}
+
+pub fn write_models(models: &[ModelCard<'_>], out: &mut Writer) {
+    out.object(|out| {
+        out.field("object", "list").key("data").array(models, |out, model| {
+            out.object(|out| {
+                out.field("id", model.name).field("object", "model");
+                out.field("created", 0).field("owned_by", model.owner);
+            });
+        });
+    });
+}

@@ -1,0 +1,48 @@
+//! A whole reply is a stream's blocks, collected.
+
+use crate::wire::codec::{ClientFormat, StreamEncoder};
+use crate::wire::json::{Text, Writer};
+use crate::wire::neutral::{Block, Head, Item, Reply, Seal, Stop};
+use crate::wire::{Fault, Usage};
+
+pub struct Collector {
+    client: &'static dyn ClientFormat,
+    reply: Reply,
+}
+
+impl Collector {
+    pub fn new(client: &'static dyn ClientFormat) -> Self {
+        Self { client, reply: Reply::default() }
+    }
+}
+
+impl StreamEncoder for Collector {
+    fn start(&mut self, head: &Head, _: &mut Writer) {
+        self.reply.head = head.clone();
+    }
+
+    fn open(&mut self, block: &Block, _: &mut Writer) {
+        self.reply.items.push(Item { block: block.clone(), text: Text::EMPTY, seal: None });
+    }
+
+    fn delta(&mut self, text: &Text<'_>, _: &mut Writer) {
+        if let Some(item) = self.reply.items.last_mut() {
+            item.text.push(text);
+        }
+    }
+
+    fn close(&mut self, seal: Option<&Seal<'_>>, _whole: bool, _: &mut Writer) {
+        if let Some(item) = self.reply.items.last_mut() {
+            item.seal = seal.cloned().map(Seal::into_owned);
+        }
+    }
+
+    fn finish(&mut self, stop: &Stop, usage: &Usage, out: &mut Writer) {
+        (self.reply.stop, self.reply.usage) = (stop.clone(), *usage);
+        self.client.write_reply(&self.reply, out);
+    }
+
+    fn fail(&mut self, fault: &Fault, out: &mut Writer) {
+        self.client.write_error(fault, out);
+    }
+}

@@ -1,0 +1,160 @@
+//! From a provider's reply to the client's, streamed or whole, on one path.
+//!
+//! Bytes are cut into frames, and each frame is decoded into events. [`Progress`] notes what they
+//! say. The frame is then relayed as it is, or the events are put in order and encoded anew.
+
+mod brackets;
+mod collect;
+mod output;
+mod overlap;
+mod progress;
+mod sequence;
+mod think;
+mod translation;
+
+pub use output::{Audience, Output};
+pub use progress::{Progress, ReplyError};
+
+use super::Format;
+use super::codec::{ReplyDecoder, UpstreamFormat};
+use super::framing::{Deframer, Frame, MAX_EVENT};
+use super::json::{Json, Tape};
+use super::neutral::Event;
+
+/// Reads one attempt's reply into an [`Output`].
+pub struct ReplyReader {
+    upstream: &'static dyn UpstreamFormat,
+    /// Whether the reply may go to the client as it is.
+    verbatim: bool,
+    body: Body,
+    events: Events,
+}
+
+enum Body {
+    /// Nothing but white space has arrived.
+    Unknown,
+    Framed(Deframer),
+    /// JSON for a client that wants a whole reply.
+    Whole(Vec<u8>),
+}
+
+struct Events {
+    decoder: Box<dyn ReplyDecoder>,
+    arguments_field: &'static str,
+    tape: Tape,
+    progress: Progress,
+}
+
+impl ReplyReader {
+    pub fn new(format: Format, verbatim: bool) -> Self {
+        let upstream = format.upstream();
+        let events = Events {
+            decoder: upstream.decoder(),
+            arguments_field: upstream.arguments_field(),
+            tape: Tape::default(),
+            progress: Progress::default(),
+        };
+        Self { upstream, verbatim, body: Body::Unknown, events }
+    }
+
+    pub fn progress(&self) -> &Progress {
+        &self.events.progress
+    }
+
+    pub fn feed(&mut self, mut bytes: &[u8], output: &mut Output) {
+        if matches!(self.body, Body::Unknown) {
+            // Bytes that aren't ASCII can only be a byte order mark.
+            let Some(start) = bytes.iter().position(u8::is_ascii_graphic) else { return };
+            bytes = &bytes[start..];
+            self.begin(Deframer::sniff(bytes[0]), output);
+        }
+        let held = match &mut self.body {
+            Body::Unknown => 0,
+            Body::Framed(frames) => {
+                frames.feed(bytes, &mut |frame| self.events.take(frame, output));
+                frames.held()
+            }
+            Body::Whole(body) => {
+                body.extend_from_slice(bytes);
+                body.len()
+            }
+        };
+        if held.max(output.held(&self.events.progress)) > MAX_EVENT {
+            self.events.progress.fail(ReplyError::TooLarge);
+        }
+    }
+
+    fn begin(&mut self, frames: Deframer, output: &mut Output) {
+        let is_json = matches!(frames, Deframer::Json(_));
+        if self.verbatim && output.streams() && (!is_json || self.upstream.streams_json()) {
+            output.relay_stream();
+        }
+        self.body = if is_json && !output.streams() {
+            Body::Whole(Vec::new())
+        } else {
+            Body::Framed(frames)
+        };
+    }
+
+    /// The body has ended, or was cut. Completes the client's reply if the provider's is complete.
+    pub fn finish(&mut self, output: &mut Output) -> Result<(), ReplyError> {
+        let events = &mut self.events;
+        match std::mem::replace(&mut self.body, Body::Unknown) {
+            Body::Unknown => {}
+            Body::Framed(mut frames) => frames.finish(&mut |frame| events.take(frame, output)),
+            Body::Whole(body) => events.take_whole(&body, self.verbatim, output),
+        }
+        events.progress.end();
+        output.finish_if_done(&mut events.progress);
+        events.progress.error().map_or(Ok(()), |error| Err(error.clone()))
+    }
+}
+
+impl Events {
+    fn take(&mut self, frame: Frame<'_>, output: &mut Output) {
+        if self.progress.is_over() {
+            return;
+        }
+        let name = str::from_utf8(frame.name).unwrap_or_default();
+        match self.tape.parse(frame.data) {
+            Ok(data) => decode(&mut *self.decoder, name, data, &mut self.progress, output),
+            Err(_) if frame.data == b"[DONE]" => self.progress.note(&Event::Done),
+            Err(_) if name == "error" => {
+                self.progress.note(&Event::Error(&String::from_utf8_lossy(frame.data)));
+            }
+            Err(_) => {
+                let marker = memchr::memmem::find(frame.data, self.arguments_field.as_bytes());
+                self.progress.skip_event(marker.is_some());
+            }
+        }
+        output.finish_if_done(&mut self.progress);
+    }
+
+    fn take_whole(&mut self, body: &[u8], verbatim: bool, output: &mut Output) {
+        match self.tape.parse(body) {
+            Ok(reply) if reply.is_object() => {
+                if verbatim {
+                    output.relay_whole();
+                }
+                decode(&mut *self.decoder, "", reply, &mut self.progress, output);
+            }
+            _ => Deframer::sniff(b'{').feed(body, &mut |frame| self.take(frame, output)),
+        }
+    }
+}
+
+fn decode(
+    decoder: &mut dyn ReplyDecoder,
+    name: &str,
+    data: Json<'_>,
+    progress: &mut Progress,
+    output: &mut Output,
+) {
+    decoder.decode(name, data, &mut |event| {
+        progress.note(&event);
+        output.event(event, progress);
+    });
+    if progress.error().is_none() {
+        output.frame(name, data);
+    }
+}

@@ -1,0 +1,212 @@
+//! The client's side of a reply. It outlives an attempt, so that another can continue it.
+
+use bytes::Bytes;
+
+use super::collect::Collector;
+use super::sequence::Sequencer;
+use super::translation::Translation;
+use super::{Progress, ReplyError};
+use crate::wire::codec::{ClientFormat, Relay};
+use crate::wire::json::{Edits, Json, Text, Writer};
+use crate::wire::neutral::{Block, Event, Head};
+use crate::wire::request::ToolAliases;
+use crate::wire::{Fault, Usage};
+
+/// Who a reply is written for.
+#[derive(Clone, Copy)]
+pub struct Audience {
+    pub client: &'static dyn ClientFormat,
+    pub stream: bool,
+    pub wants_usage: bool,
+    /// Stands in for the prompt's tokens if the provider reports none.
+    pub input_estimate: u64,
+    /// Whether a stream that is cut may be continued.
+    pub resumable: bool,
+    /// In seconds since the Unix epoch.
+    pub created: u64,
+}
+
+pub struct Output {
+    audience: Audience,
+    way: Way,
+    out: Writer,
+    /// What `out` holds may leave: the reply has content, or has ended.
+    released: bool,
+    finished: bool,
+    /// What the attempts that were continued used.
+    earlier_usage: Usage,
+    model: Text<'static>,
+    aliases: ToolAliases,
+}
+
+enum Way {
+    /// No event has arrived.
+    Undecided,
+    RelayStream(Box<dyn Relay>),
+    RelayWhole,
+    Translate(Box<Translation>),
+}
+
+impl Output {
+    pub fn new(audience: Audience) -> Self {
+        Self {
+            audience,
+            way: Way::Undecided,
+            out: Writer::default(),
+            released: false,
+            finished: false,
+            earlier_usage: Usage::default(),
+            model: Text::EMPTY,
+            aliases: ToolAliases::default(),
+        }
+    }
+
+    /// Gets ready for an attempt: afresh or, if the client has part of a reply, to continue it.
+    pub fn begin(&mut self, model: &str, aliases: ToolAliases) {
+        match &mut self.way {
+            Way::Translate(translation) if self.released => translation.resume(),
+            _ => *self = Self::new(self.audience),
+        }
+        (self.model, self.aliases) = (Text::plain(model).into_owned(), aliases);
+    }
+
+    /// Notes the usage of an attempt that failed, in case it is continued.
+    pub fn carry(&mut self, usage: Usage) {
+        self.earlier_usage = self.earlier_usage.plus(usage);
+    }
+
+    /// Whether any of the reply has been let go, so that it can't begin again.
+    pub fn is_committed(&self) -> bool {
+        self.released
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.finished
+    }
+
+    /// The text that the client has, if the answer can be continued from there.
+    pub fn answered(&self) -> Option<&str> {
+        match &self.way {
+            Way::Translate(translation) if self.released => translation.answered.as_deref(),
+            _ => None,
+        }
+    }
+
+    /// How many bytes are ready for the client.
+    pub fn ready(&self) -> usize {
+        if self.released { self.out.len() } else { 0 }
+    }
+
+    /// The bytes that are ready for the client: whole events only.
+    pub fn take(&mut self) -> Bytes {
+        if self.ready() == 0 { Bytes::new() } else { self.out.take() }
+    }
+
+    /// Ends a stream in the error event of the client's format.
+    pub fn fail(&mut self, fault: &Fault) {
+        if !self.released {
+            self.way = Way::Undecided;
+            self.out.clear();
+        }
+        match &mut self.way {
+            Way::RelayStream(relay) => relay.fail(fault, &mut self.out),
+            Way::Translate(translation) => translation.sequencer.fail(fault, &mut self.out),
+            _ => self.audience.client.encoder(false).fail(fault, &mut self.out),
+        }
+        (self.released, self.finished) = (true, true);
+    }
+
+    pub(super) fn streams(&self) -> bool {
+        self.audience.stream
+    }
+
+    /// How many bytes are held back.
+    pub(super) fn held(&self, progress: &Progress) -> usize {
+        match &self.way {
+            Way::Translate(translation) if self.audience.stream => translation.sequencer.held(),
+            Way::Translate(_) => progress.content_bytes() as usize,
+            _ => self.out.len(),
+        }
+    }
+
+    /// A stream that may be continued is written by keyweir, which then knows where it stands.
+    pub(super) fn relay_stream(&mut self) {
+        if !self.audience.resumable {
+            self.way = Way::RelayStream(self.audience.client.relay(self.audience.wants_usage));
+        }
+    }
+
+    pub(super) fn relay_whole(&mut self) {
+        self.way = Way::RelayWhole;
+    }
+
+    /// Takes a frame after its events.
+    pub(super) fn frame(&mut self, name: &str, data: Json<'_>) {
+        match &mut self.way {
+            Way::RelayStream(relay) => relay.event(name, data, &mut self.out),
+            Way::RelayWhole => {
+                let mut edits = Edits::default();
+                self.audience.client.mend_reply(data, &mut edits);
+                edits.apply(data, &mut self.out);
+            }
+            Way::Undecided | Way::Translate(_) => {}
+        }
+    }
+
+    pub(super) fn event(&mut self, event: Event<'_>, progress: &mut Progress) {
+        if progress.error().is_some() {
+            return;
+        }
+        if matches!(self.way, Way::Undecided) {
+            self.way = Way::Translate(Box::new(self.translation()));
+        }
+        let Way::Translate(translation) = &mut self.way else { return };
+        let out = &mut self.out;
+        match event {
+            Event::Text(text) => translation.text(text, out),
+            Event::Call { id, name } => {
+                let (name, freeform) = self.aliases.original(name);
+                let id = translation.call_id(id, self.audience.client);
+                translation.call(Block::Call { id, name, freeform }, progress, out);
+            }
+            other => translation.other(other, progress, out),
+        }
+        if translation.diverged {
+            progress.fail(ReplyError::Diverged);
+        }
+    }
+
+    fn translation(&self) -> Translation {
+        let Audience { client, stream, wants_usage, resumable, created, .. } = self.audience;
+        let encoder =
+            if stream { client.encoder(wants_usage) } else { Box::new(Collector::new(client)) };
+        let id = Text::escaped(format!("{:024x}", fastrand::u128(..) >> 32));
+        let head = Head { id, model: self.model.clone(), created, usage: Usage::default() };
+        Translation::new(Sequencer::new(encoder, head), resumable && stream)
+    }
+
+    /// Lets go of what the last frame gave and, if the reply is complete, writes its ending.
+    pub(super) fn finish_if_done(&mut self, progress: &mut Progress) {
+        if progress.is_complete() && !self.finished {
+            self.finish(progress);
+        }
+        let has_begun = self.audience.stream && progress.has_content() && !self.out.is_empty();
+        self.released |= self.finished || (has_begun && progress.error().is_none());
+    }
+
+    fn finish(&mut self, progress: &mut Progress) {
+        let usage = progress.usage(self.audience.input_estimate).plus(self.earlier_usage);
+        match &mut self.way {
+            Way::RelayStream(relay) => relay.finish(&progress.stop(), &usage, &mut self.out),
+            Way::Translate(translation) => {
+                translation.flush(&mut self.out);
+                if translation.diverged {
+                    return progress.fail(ReplyError::Diverged);
+                }
+                translation.sequencer.finish(progress, &usage, &mut self.out);
+            }
+            Way::Undecided | Way::RelayWhole => {}
+        }
+        self.finished = true;
+    }
+}

@@ -1,0 +1,159 @@
+//! What a reply has said so far, and whether it can count as complete.
+
+use super::brackets::Brackets;
+use crate::wire::Usage;
+use crate::wire::neutral::{Event, Stop};
+
+const MAX_CALLS: usize = 1024;
+const MAX_ERROR: usize = 64 << 10;
+const BYTES_PER_TOKEN: u64 = 4;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReplyError {
+    /// The provider's own error, as it wrote it.
+    #[error("reported an error")]
+    Reported(String),
+    #[error("sent a reply that is empty or can't be read")]
+    Unreadable,
+    #[error("ended its reply before it was complete")]
+    Cut,
+    #[error("sent an unreadable event inside a tool call")]
+    BrokenCall,
+    #[error("sent a reply or an event that is too large to hold")]
+    TooLarge,
+    #[error("began the answer anew instead of continuing it")]
+    Diverged,
+}
+
+#[derive(Debug, Default)]
+pub struct Progress {
+    has_content: bool,
+    content_bytes: u64,
+    calls: Vec<Brackets>,
+    usage: Option<Usage>,
+    stop: Option<Stop>,
+    done: bool,
+    error: Option<ReplyError>,
+    skipped: u32,
+}
+
+impl Progress {
+    pub(super) fn note(&mut self, event: &Event<'_>) {
+        match event {
+            Event::Start { .. } | Event::CallEnd { .. } => {}
+            Event::Text(text) | Event::Reasoning(text) => self.content(text.raw()),
+            Event::Seal(seal) => self.content(seal.data.raw().get(..1).unwrap_or_default()),
+            Event::Foreign => self.has_content = true,
+            Event::Call { .. } if self.calls.len() == MAX_CALLS => self.fail(ReplyError::TooLarge),
+            Event::Call { id, name } => {
+                self.calls.push(Brackets::default());
+                self.has_content = true;
+                self.content_bytes += (id.raw().len() + name.raw().len()) as u64;
+            }
+            Event::Arguments { call, piece } => {
+                self.content(piece.raw());
+                self.calls.get_mut(*call).into_iter().for_each(|brackets| brackets.feed(piece));
+            }
+            Event::Usage(usage) => self.usage = Some(*usage),
+            Event::Stop(stop) => {
+                self.stop = Some(stop.clone());
+                self.check_calls();
+            }
+            Event::Done if self.has_content || self.stop.is_some() => {
+                self.done = true;
+                self.check_calls();
+            }
+            Event::Done => self.fail(ReplyError::Unreadable),
+            Event::Error(json) => {
+                let kept = &json[..json.floor_char_boundary(MAX_ERROR)];
+                self.fail(ReplyError::Reported(kept.to_owned()));
+            }
+        }
+    }
+
+    fn content(&mut self, text: &str) {
+        self.has_content |= !text.is_empty();
+        self.content_bytes += text.len() as u64;
+    }
+
+    /// A tool run with a piece missing from its arguments can do harm, so that is never a success.
+    pub(super) fn skip_event(&mut self, had_arguments: bool) {
+        self.skipped = self.skipped.saturating_add(1);
+        if had_arguments {
+            self.fail(ReplyError::BrokenCall);
+        }
+    }
+
+    fn check_calls(&mut self) {
+        let is_broken = |call: &Brackets| call.has_begun() && !call.is_closed();
+        if self.skipped > 0 && self.stop != Some(Stop::Length) && self.calls.iter().any(is_broken) {
+            self.fail(ReplyError::BrokenCall);
+        }
+    }
+
+    pub(super) fn fail(&mut self, error: ReplyError) {
+        self.error.get_or_insert(error);
+    }
+
+    /// No more bytes come. A stop reason is as good as a final event.
+    pub(super) fn end(&mut self) {
+        match (self.done || self.stop.is_some(), self.has_content) {
+            (true, _) => self.done = true,
+            (false, true) => self.fail(ReplyError::Cut),
+            (false, false) => self.fail(ReplyError::Unreadable),
+        }
+    }
+
+    pub fn has_content(&self) -> bool {
+        self.has_content
+    }
+
+    pub(super) fn content_bytes(&self) -> u64 {
+        self.content_bytes
+    }
+
+    pub(super) fn has_whole_arguments(&self, call: usize) -> bool {
+        self.calls.get(call).is_some_and(Brackets::is_closed)
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.done && self.error.is_none()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.done || self.error.is_some()
+    }
+
+    pub fn error(&self) -> Option<&ReplyError> {
+        self.error.as_ref()
+    }
+
+    /// How many unreadable events were passed over.
+    pub fn skipped(&self) -> u32 {
+        self.skipped
+    }
+
+    /// Several providers report a plain stop after calls.
+    pub(super) fn stop(&self) -> Stop {
+        match self.stop.clone().unwrap_or_default() {
+            Stop::End | Stop::Calls if self.calls.is_empty() => Stop::End,
+            Stop::End => Stop::Calls,
+            other => other,
+        }
+    }
+
+    /// What the provider has reported.
+    pub fn reported_usage(&self) -> Option<Usage> {
+        self.usage.filter(|usage| usage.total() > 0)
+    }
+
+    /// What the provider has reported or else, given the prompt's size, an estimate.
+    pub fn usage(&self, input_estimate: u64) -> Usage {
+        let output = self.content_bytes.div_ceil(BYTES_PER_TOKEN);
+        match self.reported_usage() {
+            Some(usage) if self.done || self.stop.is_some() => usage,
+            Some(usage) => Usage { output: usage.output.max(output), ..usage },
+            None => Usage { input: input_estimate, output, ..Usage::default() },
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Puts a conversation into the shape that the strictest provider accepts.
+
+use std::collections::HashSet;
+
+use super::IdRule;
+use crate::wire::Fault;
+use crate::wire::json::Text;
+use crate::wire::neutral::{Content, Message, Part, Request, Role, ToolResult};
+
+const MAX_CALLS_IN_A_TURN: usize = 1024;
+const NO_RESULT: &str = "[The call was interrupted, and has no result.]";
+
+/// Merges neighbours of one role, drops empty text, and follows each turn of calls with exactly
+/// their results, in the calls' order. Every call gets a legal id of its own.
+pub fn put_in_order<'a>(request: &mut Request<'a>, rule: IdRule) -> Result<(), Fault> {
+    let messages = std::mem::take(&mut request.messages);
+    let mut history = History::new(rule);
+    for mut message in messages {
+        message.parts.iter_mut().for_each(read_text_documents);
+        message.parts.retain(|part| !part.text().is_some_and(Text::is_empty));
+        history.add(message)?;
+    }
+    history.end_turn();
+    request.messages = history.done;
+    Ok(())
+}
+
+/// Every format takes text, and few take it as a file.
+fn read_text_documents(part: &mut Part<'_>) {
+    match &mut part.content {
+        Content::Result(result) => result.parts.iter_mut().for_each(read_text_documents),
+        Content::Media(media) => {
+            if let Some(text) = media.as_text() {
+                part.content = Content::Text(text);
+            }
+        }
+        _ => {}
+    }
+}
+
+struct History<'a> {
+    done: Vec<Message<'a>>,
+    /// The calls of the last assistant message, and the results found for them.
+    calls: Vec<OpenCall<'a>>,
+    /// What else was said since that message. It goes after the results.
+    since: Vec<Message<'a>>,
+    /// Whether anyone else has spoken since that message.
+    answered: bool,
+    ids: HashSet<Text<'a>>,
+    rule: IdRule,
+}
+
+struct OpenCall<'a> {
+    client_id: Text<'a>,
+    id: Text<'a>,
+    name: Text<'a>,
+    result: Option<Part<'a>>,
+}
+
+impl<'a> History<'a> {
+    fn new(rule: IdRule) -> Self {
+        let (done, calls, since, ids) = Default::default();
+        Self { done, calls, since, answered: false, ids, rule }
+    }
+
+    fn add(&mut self, mut message: Message<'a>) -> Result<(), Fault> {
+        if message.parts.is_empty() {
+            return Ok(());
+        }
+        if message.role == Role::Assistant {
+            if self.answered {
+                self.end_turn();
+            }
+            self.open_calls(&mut message.parts)?;
+            append(&mut self.done, message);
+            return Ok(());
+        }
+        self.answered = true;
+        if message.parts.iter().any(|part| part.result().is_some()) {
+            for part in std::mem::take(&mut message.parts) {
+                self.sort(part, &mut message.parts);
+            }
+        }
+        append(&mut self.since, message);
+        Ok(())
+    }
+
+    fn open_calls(&mut self, parts: &mut [Part<'a>]) -> Result<(), Fault> {
+        for part in parts {
+            let Content::Call(call) = &mut part.content else { continue };
+            if self.calls.len() == MAX_CALLS_IN_A_TURN {
+                return Err(Fault::field("messages", "has a turn with more than 1024 tool calls"));
+            }
+            let client_id = std::mem::take(&mut call.id);
+            call.id = self.rule.for_provider(client_id.clone());
+            // Some providers number each turn's calls anew, and others refuse an id seen before.
+            while !self.ids.insert(call.id.clone()) {
+                call.id = self.rule.derive(call.id.raw(), self.ids.len() as u64);
+            }
+            let (id, name) = (call.id.clone(), call.name.name.clone());
+            self.calls.push(OpenCall { client_id, id, name, result: None });
+        }
+        Ok(())
+    }
+
+    /// Gives a result to its call. Anything else, and a result without a call, joins `rest`.
+    fn sort(&mut self, part: Part<'a>, rest: &mut Vec<Part<'a>>) {
+        match part.result().and_then(|result| self.caller(result)) {
+            Some(index) => self.calls[index].result = Some(part),
+            None => match part.content {
+                Content::Result(stray) => {
+                    let of = if stray.name.is_empty() { &stray.id } else { &stray.name };
+                    let label = format!("[The result of an earlier tool call {}]", of.raw());
+                    rest.push(Text::escaped(label).into());
+                    rest.extend(stray.parts);
+                }
+                _ => rest.push(part),
+            },
+        }
+    }
+
+    /// Pairs by id or, where one side has none, by name and then by order.
+    fn caller(&self, result: &ToolResult<'_>) -> Option<usize> {
+        let waiting = || self.calls.iter().enumerate().filter(|(_, call)| call.result.is_none());
+        let by_id =
+            waiting().find(|(_, call)| !result.id.is_empty() && call.client_id == result.id);
+        let by_name = || {
+            waiting()
+                .filter(|(_, call)| result.id.is_empty() || call.client_id.is_empty())
+                .find(|(_, call)| result.name.is_empty() || call.name == result.name)
+        };
+        by_id.or_else(by_name).map(|(index, _)| index)
+    }
+
+    fn end_turn(&mut self) {
+        let results = self.calls.drain(..).map(|OpenCall { id, name, result, .. }| {
+            let mut part = result.unwrap_or_else(|| {
+                let parts = vec![Text::plain(NO_RESULT).into()];
+                Content::Result(ToolResult { parts, ..Default::default() }).into()
+            });
+            if let Content::Result(result) = &mut part.content {
+                (result.id, result.name) = (id, name);
+            }
+            part
+        });
+        append(&mut self.done, Message { role: Role::User, parts: results.collect() });
+        self.since.drain(..).for_each(|message| append(&mut self.done, message));
+        self.answered = false;
+    }
+}
+
+fn append<'a>(messages: &mut Vec<Message<'a>>, mut message: Message<'a>) {
+    match messages.last_mut() {
+        Some(last) if last.role == message.role => last.parts.append(&mut message.parts),
+        _ if message.parts.is_empty() => {}
+        _ => messages.push(message),
+    }
+}

@@ -1,0 +1,113 @@
+//! A client's request: its body, checked once and kept for every attempt.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::{estimate, read};
+use crate::wire::codec::{ClientFormat, Glance};
+use crate::wire::json::{Json, Tape, mend_surrogates};
+use crate::wire::{Fault, FaultKind};
+
+pub struct Incoming {
+    pub client: &'static dyn ClientFormat,
+    pub model: String,
+    pub stream: bool,
+    pub wants_usage: bool,
+    pub max_tokens: Option<u64>,
+    /// An estimate.
+    pub input_tokens: u64,
+    /// The same for every turn of one conversation.
+    pub conversation: u64,
+    pub(super) body: Bytes,
+    tape: Tape,
+}
+
+impl Incoming {
+    /// Checks a body. `model` is the one that the path names, if it does.
+    pub fn read(
+        client: &'static dyn ClientFormat,
+        model: Option<String>,
+        body: Bytes,
+    ) -> Result<Self, Fault> {
+        let mut body = if body.starts_with("\u{FEFF}".as_bytes()) { body.slice(3..) } else { body };
+        let mut tape = Tape::default();
+        let root = tape.parse(&body).map_err(|error| {
+            Fault::new(FaultKind::Invalid, format!("the request body is not valid JSON: {error}"))
+        })?;
+        refuse_ambiguity(root)?;
+        let glance = client.glance(root)?;
+        let named = || glance.model.string().map(|name| name.trim().to_owned());
+        let model = model.or_else(named).filter(|name| !name.is_empty()).ok_or_else(|| {
+            Fault::field("model", "must be a model's name; /v1/models lists them")
+        })?;
+        let Glance { stream, wants_usage, max_tokens, .. } = glance;
+        let (input_tokens, conversation) = (estimate::input_tokens(root), conversation(&glance));
+        if tape.saw_surrogate() {
+            let mut bytes = Vec::from(body);
+            mend_surrogates(&mut bytes);
+            body = bytes.into();
+        }
+        Ok(Self {
+            client,
+            model,
+            stream,
+            wants_usage,
+            max_tokens,
+            input_tokens,
+            conversation,
+            body,
+            tape,
+        })
+    }
+
+    pub fn size(&self) -> usize {
+        self.body.len()
+    }
+
+    /// Frees the body, once no further attempt can need it.
+    pub fn release(&mut self) {
+        (self.body, self.tape) = Default::default();
+    }
+
+    pub(super) fn root(&self) -> Json<'_> {
+        self.tape.root(&self.body)
+    }
+}
+
+/// Parsers disagree on which of two equal fields counts, so a provider might read another model
+/// than the one that was routed and allowed.
+fn refuse_ambiguity(root: Json<'_>) -> Result<(), Fault> {
+    if !root.is_object() {
+        return Err(Fault::new(FaultKind::Invalid, "the request body must be a JSON object"));
+    }
+    let mut seen = HashSet::with_capacity(14);
+    let mut names = root.entries().filter_map(|(key, _)| key.string());
+    match names.find(|name| !seen.insert(name.clone())) {
+        Some(name) => Err(Fault::field(read::shown(&name), "is given twice; send it once")),
+        None => Ok(()),
+    }
+}
+
+fn conversation(glance: &Glance<'_>) -> u64 {
+    let mut hasher = Xxh3Default::new();
+    match glance.conversation.filled_text() {
+        Some(id) => hasher.update(id.raw().as_bytes()),
+        None => glance.opening.iter().for_each(|value| hash_words(*value, &mut hasher)),
+    }
+    hasher.digest()
+}
+
+/// Hashes only what is said: cache markers move from turn to turn, and a string may become a list.
+fn hash_words(value: Json<'_>, hasher: &mut Xxh3Default) {
+    for item in value.one_or_many() {
+        match item.text() {
+            Some(text) if read::is_billing_line(&text) => {}
+            Some(text) => hasher.update(text.raw().as_bytes()),
+            None => {
+                hash_words(item.get("text").or(item.get("content")).or(item.get("parts")), hasher)
+            }
+        }
+    }
+}

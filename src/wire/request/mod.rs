@@ -1,0 +1,164 @@
+//! From a client's body to a provider's: spliced if the format is the same, else translated.
+
+mod dropped;
+mod estimate;
+mod fields;
+mod history;
+mod ids;
+mod incoming;
+pub mod read;
+pub mod schema;
+mod tools;
+
+use bytes::Bytes;
+
+pub use dropped::Dropped;
+pub use ids::IdRule;
+pub use incoming::Incoming;
+pub use tools::ToolAliases;
+
+use super::json::{Edits, Json, Text, Writer};
+use super::neutral::{Content, Message, Request, Role};
+use super::{Fault, FaultKind, Format, Quirks};
+
+const CONTINUE: &str = "Your last message was cut off. Continue it from exactly where it stops, \
+    without repeating any of it and without any remark.";
+
+/// The model that a request goes to, and what this attempt must do differently.
+#[derive(Clone, Copy, Debug)]
+pub struct Destination<'a> {
+    pub format: Format,
+    pub model: &'a str,
+    pub quirks: &'a Quirks,
+    /// The most output that may be asked for.
+    pub max_output: Option<u64>,
+    pub omit: Omit,
+    /// The part of the answer that the client already has, which the model is to continue.
+    pub answered: Option<&'a str>,
+}
+
+/// What the provider has refused, and so is left out.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Omit {
+    /// Signed and encrypted reasoning in the history.
+    pub seals: bool,
+    pub prefill: bool,
+    pub stream_options: bool,
+    pub reasoning_switch: bool,
+}
+
+impl Destination<'_> {
+    /// Names the model in a body that names another.
+    pub fn name_model(&self, body: Json<'_>, edits: &mut Edits) {
+        if body.get("model").word() != self.model {
+            edits.set(body, "model", self.model);
+        }
+    }
+
+    /// Lowers an object's limit on output to what the model gives.
+    pub fn limit_output(&self, object: Json<'_>, name: &str, edits: &mut Edits) {
+        if let Some(most) = self.lowered(object.get(name).count()) {
+            edits.set(object, name, most);
+        }
+    }
+
+    /// The lower limit, if `asked` is more output than the model gives.
+    pub fn lowered(&self, asked: Option<u64>) -> Option<u64> {
+        self.max_output.filter(|most| asked.is_some_and(|asked| asked > *most))
+    }
+}
+
+/// A request that is ready for one provider.
+#[derive(Debug)]
+pub struct Outgoing {
+    pub body: Bytes,
+    /// It is the client's own body, in the client's own format.
+    pub spliced: bool,
+    pub aliases: ToolAliases,
+    pub dropped: Dropped,
+}
+
+impl Incoming {
+    /// The request for `to`. Fails if that model can't be asked this without changing its meaning.
+    pub fn prepare(&self, to: &Destination<'_>) -> Result<Outgoing, Fault> {
+        let mut dropped = Dropped::default();
+        let spliced = self.client.format() == to.format
+            && self.client.passes_through()
+            && to.answered.is_none()
+            && !to.omit.prefill;
+        let (body, aliases) = match spliced {
+            true => (self.splice(to, &mut dropped), ToolAliases::default()),
+            false => self.translate(to, &mut dropped)?,
+        };
+        let body = fields::apply_quirks(body, to.quirks, &mut dropped);
+        Ok(Outgoing { body, spliced, aliases, dropped })
+    }
+
+    fn splice(&self, to: &Destination<'_>, dropped: &mut Dropped) -> Bytes {
+        let root = self.root();
+        let mut edits = Edits::default();
+        self.client.splice(root, to, &mut edits, dropped);
+        if edits.is_empty() {
+            return self.body.clone();
+        }
+        let mut out = Writer::with_capacity(self.body.len() + 256);
+        edits.apply(root, &mut out);
+        out.take()
+    }
+
+    fn translate(
+        &self,
+        to: &Destination<'_>,
+        dropped: &mut Dropped,
+    ) -> Result<(Bytes, ToolAliases), Fault> {
+        let upstream = to.format.upstream();
+        let mut request = self.client.decode(self.root(), dropped)?;
+        request.stream = self.stream;
+        request.max_tokens = to.lowered(request.max_tokens).or(request.max_tokens);
+        request.thinking = request.thinking.filter(|_| !to.omit.reasoning_switch);
+        drop_foreign_seals(&mut request, to);
+        if let Some(answered) = to.answered {
+            add_answer(&mut request, answered)?;
+        }
+        let usually_prefills = to.answered.is_none() || upstream.prefills();
+        if to.omit.prefill || !to.quirks.prefill.unwrap_or(usually_prefills) {
+            ask_to_continue(&mut request);
+        }
+        let aliases = tools::legalize(&mut request);
+        history::put_in_order(&mut request, upstream.ids().with(to.quirks.tool_ids))?;
+        let mut out = Writer::with_capacity(self.body.len() + self.body.len() / 16 + 512);
+        upstream.encode(&request, to, &mut out, dropped)?;
+        Ok((out.take(), aliases))
+    }
+}
+
+fn drop_foreign_seals(request: &mut Request<'_>, to: &Destination<'_>) {
+    for part in request.messages.iter_mut().flat_map(|message| &mut message.parts) {
+        if let Content::Reasoning(reasoning) = &mut part.content {
+            reasoning.seal.take_if(|seal| to.omit.seals || seal.format != to.format);
+        }
+    }
+}
+
+/// Adds the answer so far, as a final assistant message.
+fn add_answer<'a>(request: &mut Request<'a>, answered: &'a str) -> Result<(), Fault> {
+    if request.output.is_some() {
+        return Err(Fault::new(FaultKind::Upstream, "structured output can't be continued"));
+    }
+    // Providers refuse a prefill that ends in white space, or that comes with reasoning.
+    let answered = answered.trim_end();
+    if !answered.is_empty() {
+        let parts = vec![Text::plain(answered).into()];
+        request.messages.push(Message { role: Role::Assistant, parts });
+        request.thinking = None;
+    }
+    Ok(())
+}
+
+/// For a model that won't go on from a final assistant message by itself.
+fn ask_to_continue(request: &mut Request<'_>) {
+    if request.messages.last().is_some_and(|last| last.role == Role::Assistant) {
+        let parts = vec![Text::plain(CONTINUE).into()];
+        request.messages.push(Message { role: Role::User, parts });
+    }
+}

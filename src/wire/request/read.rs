@@ -1,0 +1,79 @@
+//! What the request decoders share: typed fields, and errors that name the field.
+
+use crate::wire::json::{Json, Text};
+use crate::wire::neutral::Thinking;
+use crate::wire::quirks::Effort;
+use crate::wire::{Fault, Format};
+
+pub fn flag(name: &str, value: Json<'_>) -> Result<Option<bool>, Fault> {
+    typed(name, value, Json::bool, "must be true or false")
+}
+
+pub fn count(name: &str, value: Json<'_>) -> Result<Option<u64>, Fault> {
+    typed(name, value, Json::count, "must be a whole number that isn't negative")
+}
+
+pub fn number<'a>(name: &str, value: Json<'a>) -> Result<Option<Json<'a>>, Fault> {
+    typed(name, value, |value| value.number().map(|_| value), "must be a number")
+}
+
+/// A string that must be there.
+pub fn text<'a>(name: &str, value: Json<'a>) -> Result<Text<'a>, Fault> {
+    value.text().ok_or_else(|| Fault::field(name, "must be a string"))
+}
+
+/// One string, or a list of them.
+pub fn texts<'a>(name: &str, value: Json<'a>) -> Result<Vec<Text<'a>>, Fault> {
+    value.one_or_many().map(|item| text(name, item)).collect()
+}
+
+/// A list that must be there.
+pub fn list<'a>(name: &str, value: Json<'a>) -> Result<impl Iterator<Item = Json<'a>>, Fault> {
+    value.is_array().then(|| value.items()).ok_or_else(|| Fault::field(name, "must be a list"))
+}
+
+pub fn effort(name: &str, value: Json<'_>) -> Result<Option<Thinking>, Fault> {
+    let level = |value: Json<'_>| match value.word() {
+        "default" | "auto" => Some(Thinking::Auto),
+        word => Effort::named(word).map(Thinking::Effort),
+    };
+    typed(name, value, level, "must be none, minimal, low, medium, high, xhigh or max")
+}
+
+fn typed<'a, T>(
+    name: &str,
+    value: Json<'a>,
+    read: impl FnOnce(Json<'a>) -> Option<T>,
+    problem: &str,
+) -> Result<Option<T>, Fault> {
+    value.present().map(|value| read(value).ok_or_else(|| Fault::field(name, problem))).transpose()
+}
+
+/// The error for something that only a provider of the client's own format can take.
+pub fn only_in(format: Format, name: &str) -> Fault {
+    let problem = format!(
+        "has no equal in the provider's format; remove it, or use a model that is served in the {format} format"
+    );
+    Fault::field(shown(name), problem)
+}
+
+/// The error for something that a provider's format can't take.
+pub fn not_in(format: Format, what: &str) -> Fault {
+    let problem = format!("can't be sent in the {format} format; remove it, or use another model");
+    Fault::field(what, problem)
+}
+
+/// A client's text, cut to a length that suits an error message.
+pub fn shown(text: &str) -> &str {
+    &text[..text.floor_char_boundary(64)]
+}
+
+/// Claude Code starts its system prompt with a line that changes, and would spoil prompt caches.
+pub fn is_billing_line(text: &Text<'_>) -> bool {
+    text.raw().starts_with("x-anthropic-billing-header:")
+}
+
+/// A JSON Schema, as it was written.
+pub fn schema(value: Json<'_>) -> Option<std::borrow::Cow<'_, str>> {
+    value.is_object().then(|| value.raw().into())
+}

@@ -1,0 +1,115 @@
+//! Turns every tool into a function with a name that all providers accept, and remembers how.
+
+use std::collections::{HashMap, HashSet};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::ids::is_word_byte;
+use crate::wire::json::Text;
+use crate::wire::neutral::{Content, Request, Tool, ToolChoice, ToolName};
+
+const MAX_NAME: usize = 64;
+const FREEFORM_SCHEMA: &str = r#"{"type":"object","properties":{"input":{"type":"string","description":"The tool's whole input, as raw text."}},"required":["input"]}"#;
+
+/// The tools that a provider knows in another way than the client does, by the provider's name.
+#[derive(Debug, Default)]
+pub struct ToolAliases(HashMap<String, (ToolName<'static>, bool)>);
+
+impl ToolAliases {
+    /// The client's name for a tool, and whether the tool is freeform.
+    pub fn original(&self, name: Text<'_>) -> (ToolName<'static>, bool) {
+        self.0.get(name.raw()).cloned().unwrap_or_else(|| (name.into_owned().into(), false))
+    }
+}
+
+pub fn legalize(request: &mut Request<'_>) -> ToolAliases {
+    let mut aliases = ToolAliases::default();
+    let mut names = Names::of(&request.tools);
+    for tool in &mut request.tools {
+        let freeform = tool.freeform.take().map(|grammar| as_function(tool, &grammar)).is_some();
+        let original = names.legalize(&mut tool.name);
+        if original.is_some() || freeform {
+            let ToolName { namespace, name } = original.unwrap_or_else(|| tool.name.clone());
+            let owned =
+                ToolName { namespace: namespace.map(Text::into_owned), name: name.into_owned() };
+            aliases.0.insert(tool.name.name.raw().to_owned(), (owned, freeform));
+        }
+    }
+    for part in request.messages.iter_mut().flat_map(|message| &mut message.parts) {
+        match &mut part.content {
+            Content::Call(call) => _ = names.legalize(&mut call.name),
+            Content::Result(result) if !result.name.is_empty() => {
+                let mut name = ToolName::from(std::mem::take(&mut result.name));
+                names.legalize(&mut name);
+                result.name = name.name;
+            }
+            _ => {}
+        }
+    }
+    if let Some(ToolChoice::Tool(name)) = &mut request.tool_choice {
+        names.legalize(name);
+    }
+    if request.tools.is_empty() {
+        (request.tool_choice, request.parallel_calls) = (None, None);
+    }
+    aliases
+}
+
+fn as_function(tool: &mut Tool<'_>, grammar: &Text<'_>) {
+    tool.schema = Some(FREEFORM_SCHEMA.into());
+    if !grammar.is_empty() {
+        let description = tool.description.get_or_insert_default();
+        description.push(&Text::plain("\n\nThe input must follow this grammar:\n"));
+        description.push(grammar);
+    }
+}
+
+/// The names that were changed, and those that a changed one must not become.
+#[derive(Default)]
+struct Names<'a> {
+    changed: HashMap<ToolName<'a>, Text<'a>>,
+    taken: HashSet<Text<'a>>,
+}
+
+impl<'a> Names<'a> {
+    fn of(tools: &[Tool<'a>]) -> Self {
+        let mut names = Self::default();
+        if tools.iter().any(|tool| tool.name.namespace.is_some()) {
+            let plain = tools.iter().filter(|tool| tool.name.namespace.is_none());
+            names.taken.extend(plain.map(|tool| tool.name.name.clone()));
+        }
+        names
+    }
+
+    /// Makes `name` legal. Returns what it was, if it had to change.
+    fn legalize(&mut self, name: &mut ToolName<'a>) -> Option<ToolName<'a>> {
+        if name.namespace.is_none() && is_legal(name.name.raw()) {
+            return None;
+        }
+        let legal = self.changed.entry(name.clone()).or_insert_with(|| {
+            let namespace = name.namespace.as_ref().map(Text::decode).unwrap_or_default();
+            let between = if namespace.is_empty() || namespace.ends_with("__") { "" } else { "__" };
+            let flat = format!("{namespace}{between}{}", name.name.decode());
+            let is_free = is_legal(&flat) && self.taken.insert(Text::escaped(flat.clone()));
+            Text::escaped(if is_free { flat } else { hashed(&flat, namespace.len()) })
+        });
+        Some(std::mem::replace(name, legal.clone().into()))
+    }
+}
+
+fn is_legal(name: &str) -> bool {
+    name.len() <= MAX_NAME && starts_well(name) && name.bytes().all(is_word_byte)
+}
+
+fn starts_well(name: &str) -> bool {
+    name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
+}
+
+/// As much of a name as fits, and a hash that tells it from its likes.
+fn hashed(flat: &str, namespace_length: usize) -> String {
+    let hash = xxh3_64(flat.as_bytes()).wrapping_add(namespace_length as u64) as u32;
+    let letters = flat.bytes().map(|byte| if is_word_byte(byte) { char::from(byte) } else { '_' });
+    let lead = (!starts_well(flat)).then_some('_');
+    let stem: String = lead.into_iter().chain(letters).take(MAX_NAME - 9).collect();
+    format!("{stem}_{hash:08x}")
+}
