@@ -53,6 +53,13 @@ pub trait ClientFormat: Sync {
 
     fn write_models(&self, models: &[ModelCard<'_>], out: &mut Writer);
 
+    fn write_model(&self, model: &ModelCard<'_>, out: &mut Writer);
+
+    /// The answer to [`Operation::CountTokens`].
+    fn write_count(&self, tokens: u64, out: &mut Writer) {
+        out.object(|out| _ = out.field("input_tokens", tokens));
+    }
+
     fn stream_type(&self) -> &'static str {
         "text/event-stream"
     }
@@ -145,6 +152,8 @@ pub struct Glance<'a> {
 pub struct ModelCard<'a> {
     pub name: &'a str,
     pub owner: &'a str,
+    pub context_window: Option<u64>,
+    pub max_output: Option<u64>,
 }
 
 /// What a client asks for, by the path of its request.
@@ -153,11 +162,26 @@ pub struct Endpoint {
     pub operation: Operation,
 }
 
+/// Where a variant's `model` is `None`, the body names the model.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Operation {
-    /// A reply. `model` is set if the path names it.
     Generate {
         model: Option<String>,
     },
+    CountTokens {
+        model: Option<String>,
+    },
     ListModels,
+    DescribeModel {
+        model: Option<String>,
+    },
+    /// A call that isn't translated, such as for embeddings. It goes to a provider that serves one
+    /// of `formats`, at `path` under its base URL, with `{model}` in it replaced.
+    Forward {
+        model: Option<String>,
+        formats: &'static [Format],
+        path: &'static str,
+    },
+    /// JSON that never changes.
+    Fixed(&'static str),
 }

@@ -1,11 +1,10 @@
-//! The list of wire formats: the one place that names them all.
+//! The list of wire formats.
 
 use std::fmt;
 
-use http::{HeaderMap, Uri};
 use serde::Deserialize;
 
-use super::codec::{ClientFormat, Endpoint, Operation, UpstreamFormat};
+use super::codec::UpstreamFormat;
 use super::{anthropic, chat};
 
 /// A way to ask a model for a reply.
@@ -46,35 +45,4 @@ impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
-}
-
-impl Endpoint {
-    /// What a request asks for. For a path that no format has, the format to say so in.
-    pub fn find(uri: &Uri, headers: &HeaderMap) -> Result<Self, &'static dyn ClientFormat> {
-        let path = unversioned(uri.path());
-        let generate = |client| Ok(Self { client, operation: Operation::Generate { model: None } });
-        match path {
-            "/chat/completions" => generate(&chat::Chat),
-            "/messages" => generate(&anthropic::Anthropic),
-            "/models" => Ok(Self { client: by_headers(headers), operation: Operation::ListModels }),
-            _ => Err(by_headers(headers)),
-        }
-    }
-}
-
-/// Base URLs get typed with and without `/v1`, and SDKs add their own.
-fn unversioned(path: &str) -> &str {
-    let mut path = path.trim_end_matches('/');
-    while let Some(rest) = ["/v1", "/"]
-        .iter()
-        .find_map(|prefix| path.strip_prefix(prefix).filter(|rest| rest.starts_with('/')))
-    {
-        path = rest;
-    }
-    path
-}
-
-/// The format of a client whose path doesn't give it away.
-fn by_headers(headers: &HeaderMap) -> &'static dyn ClientFormat {
-    if headers.contains_key("anthropic-version") { &anthropic::Anthropic } else { &chat::Chat }
 }

@@ -13,6 +13,7 @@ mod framing;
 mod json;
 mod neutral;
 mod openai;
+mod paths;
 mod quirks;
 mod reply;
 mod request;

@@ -30,11 +30,15 @@ pub fn write_error_object(fault: &Fault, out: &mut Writer) {
 
 pub fn write_models(models: &[ModelCard<'_>], out: &mut Writer) {
     out.object(|out| {
-        out.field("object", "list").key("data").array(models, |out, model| {
-            out.object(|out| {
-                out.field("id", model.name).field("object", "model");
-                out.field("created", 0).field("owned_by", model.owner);
-            });
-        });
+        out.field("object", "list").key("data").array(models, |out, model| write_model(model, out));
+    });
+}
+
+pub fn write_model(model: &ModelCard<'_>, out: &mut Writer) {
+    out.object(|out| {
+        out.field("id", model.name).field("object", "model");
+        out.field("created", 0).field("owned_by", model.owner);
+        out.optional("context_window", model.context_window);
+        out.optional("max_completion_tokens", model.max_output);
     });
 }

@@ -77,6 +77,10 @@ impl ClientFormat for Chat {
         openai::write_models(models, out);
     }
 
+    fn write_model(&self, model: &ModelCard<'_>, out: &mut Writer) {
+        openai::write_model(model, out);
+    }
+
     fn keep_alive(&self) -> &'static str {
         ": keep-alive\n\n"
     }

@@ -1,0 +1,59 @@
+//! The gateway's routes: which format a client speaks, and what it asks for.
+
+use http::{HeaderMap, Uri};
+use percent_encoding::percent_decode_str;
+
+use super::Format;
+use super::anthropic::Anthropic;
+use super::chat::Chat;
+use super::codec::{ClientFormat, Endpoint, Operation};
+
+const OPENAI_FORMATS: &[Format] = &[Format::Chat];
+/// OpenAI's other routes whose JSON names a model.
+const OPENAI_FORWARDED: [&str; 6] = [
+    "/embeddings",
+    "/completions",
+    "/moderations",
+    "/rerank",
+    "/images/generations",
+    "/audio/speech",
+];
+
+impl Endpoint {
+    /// What a request asks for. For a path that no format has, the format to say so in.
+    pub fn find(uri: &Uri, headers: &HeaderMap) -> Result<Self, &'static dyn ClientFormat> {
+        let path = unversioned(uri.path());
+        let (client, operation): (&dyn ClientFormat, _) = match path {
+            "/chat/completions" => (&Chat, Operation::Generate { model: None }),
+            "/messages" => (&Anthropic, Operation::Generate { model: None }),
+            "/messages/count_tokens" => (&Anthropic, Operation::CountTokens { model: None }),
+            "/models" => (by_headers(headers), Operation::ListModels),
+            _ if let Some(name) = path.strip_prefix("/models/") => {
+                let model = Some(percent_decode_str(name).decode_utf8_lossy().into_owned());
+                (by_headers(headers), Operation::DescribeModel { model })
+            }
+            _ if let Some(path) = OPENAI_FORWARDED.into_iter().find(|known| *known == path) => {
+                (&Chat, Operation::Forward { model: None, formats: OPENAI_FORMATS, path })
+            }
+            _ => return Err(by_headers(headers)),
+        };
+        Ok(Self { client, operation })
+    }
+}
+
+/// Base URLs get typed with and without `/v1`, and SDKs add their own.
+fn unversioned(path: &str) -> &str {
+    let mut path = path.trim_end_matches('/');
+    while let Some(rest) = ["/v1", "/"]
+        .iter()
+        .find_map(|prefix| path.strip_prefix(prefix).filter(|rest| rest.starts_with('/')))
+    {
+        path = rest;
+    }
+    path
+}
+
+/// The format of a client whose path doesn't give it away.
+fn by_headers(headers: &HeaderMap) -> &'static dyn ClientFormat {
+    if headers.contains_key("anthropic-version") { &Anthropic } else { &Chat }
+}
