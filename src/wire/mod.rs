@@ -28,3 +28,6 @@ pub use quirks::Quirks;
 pub use reply::{Audience, Output, ReplyError, ReplyReader};
 pub use request::{Destination, Incoming, Omit, Outgoing};
 pub use usage::Usage;
+
+#[cfg(test)]
+mod tests;

@@ -11,7 +11,8 @@ pub struct Calls(Vec<(Option<u64>, String)>);
 
 impl Calls {
     /// The number of the fragment's call, from 0, and whether the fragment begins it.
-    pub fn place(&mut self, fragment: Json<'_>) -> (usize, bool) {
+    /// `None` for padding that belongs to no call.
+    pub fn place(&mut self, fragment: Json<'_>) -> Option<(usize, bool)> {
         let (index, id) = (fragment.get("index").count(), fragment.get("id").word());
         let is_named = !fragment.get("function").or(fragment.get("custom")).get("name").is_empty();
         let by_id =
@@ -28,10 +29,13 @@ impl Calls {
             }
             (true, _) => by_index,
         };
+        if known.is_none() && !is_named && fragment.get("function").get("arguments").is_empty() {
+            return None;
+        }
         if known.is_none() && self.0.len() < MAX_CALLS {
             self.0.push((index, id.to_owned()));
         }
-        (known.unwrap_or(self.0.len() - 1), known.is_none())
+        Some((known.unwrap_or(self.0.len() - 1), known.is_none()))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use super::calls::Calls;
 use super::details;
+use super::encode_reply::CHUNK;
 use crate::wire::Usage;
 use crate::wire::codec::ReplyDecoder;
 use crate::wire::json::{Json, Text};
@@ -36,7 +37,8 @@ impl ReplyDecoder for Decoder {
         if failed || (choices.is_null() && usage.is_null() && is_flat_error(chunk)) {
             return emit(Event::Error(chunk.raw()));
         }
-        if !self.started && !choices.is_empty() {
+        let is_first = !self.started;
+        if is_first && !choices.is_empty() {
             self.started = true;
             let text = |name| chunk.get(name).text().unwrap_or_default();
             emit(Event::Start { id: text("id"), model: text("model") });
@@ -45,7 +47,7 @@ impl ReplyDecoder for Decoder {
             emit(Event::Usage(read_usage(usage)));
         }
         match choices.items().find(|choice| choice.get("index").count().unwrap_or(0) == 0) {
-            Some(choice) => self.choice(choice, chunk, emit),
+            Some(choice) => self.choice(choice, chunk, is_first, emit),
             None if !choices.is_empty() => emit(Event::Foreign),
             None => {}
         }
@@ -57,9 +59,11 @@ fn is_flat_error(chunk: Json<'_>) -> bool {
 }
 
 impl Decoder {
-    fn choice(&mut self, choice: Json<'_>, chunk: Json<'_>, emit: Emit<'_>) {
+    fn choice(&mut self, choice: Json<'_>, chunk: Json<'_>, is_first: bool, emit: Emit<'_>) {
         let delta = choice.get("delta");
-        let is_whole = delta.is_null() && choice.get("message").is_object();
+        // Perplexity has both fields in chunks and in whole replies.
+        let is_alone = is_first && !choice.get("finish_reason").is_empty();
+        let is_whole = (delta.is_null() || is_alone) && choice.get("message").is_object();
         self.message(if is_whole { choice.get("message") } else { delta }, is_whole, emit);
         match choice.get("finish_reason").word() {
             "" => {}
@@ -71,7 +75,7 @@ impl Decoder {
             }
             reason => emit(Event::Stop(self.stop(reason, choice))),
         }
-        if is_whole && chunk.get("object").word() != "chat.completion.chunk" {
+        if is_whole && chunk.get("object").word() != CHUNK {
             emit(Event::Done);
         }
     }
@@ -128,8 +132,9 @@ impl Decoder {
         if name.is_none() && arguments.is_empty() {
             return;
         }
-        let (call, is_new) =
-            if is_whole { (self.call_count, true) } else { self.calls.place(fragment) };
+        let place =
+            if is_whole { Some((self.call_count, true)) } else { self.calls.place(fragment) };
+        let Some((call, is_new)) = place else { return };
         if is_new {
             self.call_count += 1;
             let id = fragment.get("id").text().unwrap_or_default();

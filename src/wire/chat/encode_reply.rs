@@ -3,10 +3,11 @@
 use super::details;
 use crate::wire::codec::StreamEncoder;
 use crate::wire::framing::write_event;
-use crate::wire::json::{Null, Text, Writer};
+use crate::wire::json::{Null, Raw, Text, Writer};
 use crate::wire::neutral::{Block, Head, Reply, Seal, Stop};
 use crate::wire::{Fault, Usage, openai};
 
+pub const CHUNK: &str = "chat.completion.chunk";
 /// The most reasoning that is kept in case a signature for it follows.
 const MAX_THOUGHT: usize = 1 << 20;
 
@@ -30,7 +31,7 @@ impl Encoder {
     /// Takes on a stream that is already under way.
     pub fn join(&mut self, head: &Head) {
         self.opening = Writer::render(|out| {
-            write_head(head, "chat.completion.chunk", out.raw("data: {"));
+            write_head(head, CHUNK, out.raw("data: {"));
             out.key("choices");
         });
     }
@@ -38,6 +39,13 @@ impl Encoder {
     fn chunk(&self, finish: Option<&str>, out: &mut Writer, delta: impl FnOnce(&mut Writer)) {
         out.raw(&self.opening).raw(r#"[{"index":0,"delta":"#).object(delta);
         out.field("finish_reason", finish).raw("}]}\n\n");
+    }
+
+    pub fn write_no_arguments(&self, call: u64, out: &mut Writer) {
+        self.chunk(None, out, |out| {
+            out.key("tool_calls").raw("[{").field("index", call);
+            out.field("function", Raw(r#"{"arguments":"{}"}"#)).raw("}]");
+        });
     }
 
     pub fn write_finish(&self, stop: &Stop, out: &mut Writer) {

@@ -2,10 +2,10 @@
 
 use super::calls::Calls;
 use super::decode_reply::{read_content, read_stop, read_usage};
-use super::encode_reply::{Encoder, finish_reason};
+use super::encode_reply::{CHUNK, Encoder, finish_reason};
 use crate::wire::codec::{Relay, StreamEncoder};
 use crate::wire::framing::write_event;
-use crate::wire::json::{Edits, Json, Text, Writer};
+use crate::wire::json::{Edits, Json, Null, Raw, Text, Writer};
 use crate::wire::neutral::{Event, Head, Stop};
 use crate::wire::request::IdRule;
 use crate::wire::{Fault, Usage};
@@ -14,6 +14,10 @@ use crate::wire::{Fault, Usage};
 pub struct ChatRelay {
     head: Option<Head>,
     calls: Calls,
+    /// The calls that have had no arguments yet.
+    bare: Vec<usize>,
+    /// A finish reason that waits until those calls have been given an empty object.
+    due: Option<Stop>,
     wants_usage: bool,
     has_finish: bool,
     has_usage: bool,
@@ -27,20 +31,59 @@ impl ChatRelay {
     fn mend_choice(&mut self, choice: Json<'_>, edits: &mut Edits) {
         let delta = choice.get("delta");
         mend_content(delta, edits);
-        // With several choices, each numbers its own calls.
-        if choice.get("index").count().unwrap_or(0) != 0 {
-            return;
+        match choice.get("index").count() {
+            None => edits.set(choice, "index", 0),
+            Some(0) => {}
+            // With several choices, each numbers its own calls.
+            Some(_) => return,
         }
-        for fragment in delta.get("tool_calls").items() {
-            let (call, is_new) = self.calls.place(fragment);
-            if fragment.get("index").count() != Some(call as u64) {
-                edits.set(fragment, "index", call as u64);
-            }
-            if is_new {
-                mend_call(fragment, edits);
+        delta.get("tool_calls").items().for_each(|fragment| self.mend_fragment(fragment, edits));
+        let reason = choice.get("finish_reason");
+        if self.bare.is_empty() || reason.is_empty() || read_stop(reason.word()) == Stop::Length {
+            self.has_finish |= mend_finish(choice, !self.calls.is_empty(), edits);
+        } else {
+            self.due = Some(true_stop(reason, true));
+            edits.replace(reason, Null);
+        }
+    }
+
+    fn mend_fragment(&mut self, fragment: Json<'_>, edits: &mut Edits) {
+        let function = fragment.get("function");
+        let Some((call, is_new)) = self.calls.place(fragment) else {
+            return edits.remove_item(fragment);
+        };
+        if fragment.get("index").count() != Some(call as u64) {
+            edits.set(fragment, "index", call as u64);
+        }
+        if is_new {
+            mend_call(fragment, edits);
+            self.bare.extend((!function.get("name").is_empty()).then_some(call));
+        } else {
+            // OpenAI's SDKs append a repeated id or name to the first.
+            for (holder, name) in [(fragment, "id"), (function, "name")] {
+                if !holder.get(name).is_empty() {
+                    edits.remove(holder, name);
+                }
             }
         }
-        self.has_finish |= mend_finish(choice, !self.calls.is_empty(), edits);
+        let arguments = function.get("arguments");
+        if arguments.is_object() || !arguments.is_empty() {
+            self.bare.retain(|bare| *bare != call);
+        }
+    }
+
+    fn encoder(&self) -> Encoder {
+        let mut encoder = Encoder::new(self.wants_usage);
+        encoder.join(self.head.as_ref().unwrap_or(&Head::default()));
+        encoder
+    }
+
+    /// Clients parse a call's arguments, so a call without any gets an empty object first.
+    fn write_finish(&mut self, stop: &Stop, out: &mut Writer) {
+        let encoder = self.encoder();
+        self.bare.drain(..).for_each(|call| encoder.write_no_arguments(call as u64, out));
+        encoder.write_finish(stop, out);
+        self.has_finish = true;
     }
 }
 
@@ -61,18 +104,25 @@ impl Relay for ChatRelay {
         }
         self.has_usage |= !usage.is_null();
         let mut edits = Edits::default();
+        if chunk.get("object").word() != CHUNK && !choices.is_empty() {
+            edits.set(chunk, "object", CHUNK);
+        }
+        if choices.is_null() {
+            edits.set(chunk, "choices", Raw("[]"));
+        }
         mend_usage(usage, &mut edits);
         choices.items().for_each(|choice| self.mend_choice(choice, &mut edits));
         write_event(out, "", |out| edits.apply_on_one_line(chunk, out));
+        if let Some(stop) = self.due.take() {
+            self.write_finish(&stop, out);
+        }
     }
 
     fn finish(&mut self, stop: &Stop, usage: &Usage, out: &mut Writer) {
-        let mut encoder = Encoder::new(self.wants_usage);
-        encoder.join(&self.head.take().unwrap_or_default());
         if !self.has_finish {
-            encoder.write_finish(stop, out);
+            self.write_finish(stop, out);
         }
-        encoder.write_ending(Some(usage).filter(|_| !self.has_usage), out);
+        self.encoder().write_ending(Some(usage).filter(|_| !self.has_usage), out);
     }
 
     fn fail(&mut self, fault: &Fault, out: &mut Writer) {
@@ -86,7 +136,15 @@ pub fn mend_whole(reply: Json<'_>, edits: &mut Edits) {
         let message = choice.get("message");
         let calls = message.get("tool_calls");
         mend_content(message, edits);
-        calls.items().for_each(|call| mend_call(call, edits));
+        let is_cut = read_stop(choice.get("finish_reason").word()) == Stop::Length;
+        for call in calls.items() {
+            mend_call(call, edits);
+            let (function, arguments) =
+                (call.get("function"), call.get("function").get("arguments"));
+            if arguments.is_empty() && !arguments.is_object() && !is_cut {
+                edits.set(function, "arguments", "{}");
+            }
+        }
         if !mend_finish(choice, !calls.is_empty(), edits) {
             edits.set(
                 choice,
@@ -131,14 +189,19 @@ fn mend_call(call: Json<'_>, edits: &mut Edits) {
 fn mend_finish(choice: Json<'_>, has_calls: bool, edits: &mut Edits) -> bool {
     let reason = choice.get("finish_reason");
     if !reason.is_empty() && reason.word() != "function_call" {
-        let stop = read_stop(reason.word());
-        let true_reason =
-            finish_reason(if stop == Stop::End && has_calls { &Stop::Calls } else { &stop });
+        let true_reason = finish_reason(&true_stop(reason, has_calls));
         if true_reason != reason.word() {
             edits.replace(reason, true_reason);
         }
     }
     !reason.is_empty()
+}
+
+fn true_stop(reason: Json<'_>, has_calls: bool) -> Stop {
+    match read_stop(reason.word()) {
+        Stop::End if has_calls => Stop::Calls,
+        stop => stop,
+    }
 }
 
 /// In this format the completion's tokens include the reasoning.

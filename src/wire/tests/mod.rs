@@ -1,0 +1,6 @@
+//! Conformance tests: what keyweir writes is judged by readers that share no code with it.
+
+mod formats;
+mod kit;
+
+mod corpus;
