@@ -122,6 +122,10 @@ pub trait StreamEncoder: Send + Sync {
     fn close(&mut self, seal: Option<&Seal<'_>>, whole: bool, out: &mut Writer);
     fn finish(&mut self, stop: &Stop, usage: &Usage, out: &mut Writer);
     fn fail(&mut self, fault: &Fault, out: &mut Writer);
+    /// How many bytes it keeps, for a format whose last event repeats the reply.
+    fn held(&self) -> usize {
+        0
+    }
 }
 
 /// Hands on a stream that is already in the client's format, mending what clients trip over.
@@ -131,6 +135,10 @@ pub trait Relay: Send + Sync {
     fn finish(&mut self, stop: &Stop, usage: &Usage, out: &mut Writer);
     /// Closes what is open, and writes the error event.
     fn fail(&mut self, fault: &Fault, out: &mut Writer);
+    /// How many bytes it keeps, for a format whose last event repeats the reply.
+    fn held(&self) -> usize {
+        0
+    }
 }
 
 /// What routing needs to know of a request.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 
 use super::codec::UpstreamFormat;
-use super::{anthropic, chat};
+use super::{anthropic, chat, responses};
 
 /// A way to ask a model for a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -13,17 +13,20 @@ use super::{anthropic, chat};
 pub enum Format {
     /// OpenAI Chat Completions.
     Chat,
+    /// OpenAI Responses.
+    Responses,
     /// Anthropic Messages.
     Anthropic,
 }
 
 impl Format {
-    pub const ALL: [Self; 2] = [Self::Chat, Self::Anthropic];
+    pub const ALL: [Self; 3] = [Self::Chat, Self::Responses, Self::Anthropic];
 
     /// The name in a config file.
     pub fn name(self) -> &'static str {
         match self {
             Self::Chat => "chat",
+            Self::Responses => "responses",
             Self::Anthropic => "anthropic",
         }
     }
@@ -36,6 +39,7 @@ impl Format {
     pub fn upstream(self) -> &'static dyn UpstreamFormat {
         match self {
             Self::Chat => &chat::Chat,
+            Self::Responses => &responses::Responses,
             Self::Anthropic => &anthropic::Anthropic,
         }
     }

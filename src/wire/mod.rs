@@ -5,6 +5,7 @@
 
 mod anthropic;
 mod chat;
+mod responses;
 
 mod codec;
 mod fault;

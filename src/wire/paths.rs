@@ -7,8 +7,9 @@ use super::Format;
 use super::anthropic::Anthropic;
 use super::chat::Chat;
 use super::codec::{ClientFormat, Endpoint, Operation};
+use super::responses::Responses;
 
-const OPENAI_FORMATS: &[Format] = &[Format::Chat];
+const OPENAI_FORMATS: &[Format] = &[Format::Chat, Format::Responses];
 /// OpenAI's other routes whose JSON names a model.
 const OPENAI_FORWARDED: [&str; 6] = [
     "/embeddings",
@@ -25,6 +26,12 @@ impl Endpoint {
         let path = unversioned(uri.path());
         let (client, operation): (&dyn ClientFormat, _) = match path {
             "/chat/completions" => (&Chat, Operation::Generate { model: None }),
+            "/responses" => (&Responses, Operation::Generate { model: None }),
+            "/responses/input_tokens" => (&Responses, Operation::CountTokens { model: None }),
+            "/responses/compact" => {
+                let (formats, path) = (&[Format::Responses], "/responses/compact");
+                (&Responses, Operation::Forward { model: None, formats, path })
+            }
             "/messages" => (&Anthropic, Operation::Generate { model: None }),
             "/messages/count_tokens" => (&Anthropic, Operation::CountTokens { model: None }),
             "/models" => (by_headers(headers), Operation::ListModels),

@@ -21,9 +21,9 @@ pub struct Quirks {
     pub force: Map<String, Value>,
     /// Whether a chat stream's usage may be asked for with `stream_options`.
     pub stream_options: bool,
-    /// Whether a chat provider takes the `developer` role.
+    /// Whether a chat or Responses provider takes the `developer` role.
     pub developer_role: bool,
-    /// Whether a chat provider takes a system message after the conversation has begun.
+    /// Whether such a provider takes a system message after the conversation has begun.
     pub late_system: bool,
     /// Whether the model continues a final assistant message. Unset: as is usual for the format.
     pub prefill: Option<bool>,

@@ -60,7 +60,11 @@ fn format_named(name: &str) -> Checked<Format> {
 }
 
 fn implied_format(base: &str) -> Format {
-    if base.trim_end_matches('/').ends_with("/messages") { Format::Anthropic } else { Format::Chat }
+    match base.trim_end_matches('/').rsplit('/').next() {
+        Some("messages") => Format::Anthropic,
+        Some("responses") => Format::Responses,
+        _ => Format::Chat,
+    }
 }
 
 fn parse_auth(text: &str) -> Checked<Auth> {

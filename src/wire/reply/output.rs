@@ -125,6 +125,7 @@ impl Output {
         match &self.way {
             Way::Translate(translation) if self.audience.stream => translation.sequencer.held(),
             Way::Translate(_) => progress.content_bytes() as usize,
+            Way::RelayStream(relay) => relay.held().max(self.out.len()),
             _ => self.out.len(),
         }
     }

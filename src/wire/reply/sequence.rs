@@ -36,9 +36,9 @@ impl Sequencer {
         Self { encoder, head: Some(head), open: None, waiting: VecDeque::new(), waiting_bytes: 0 }
     }
 
-    /// An upper bound on the bytes that wait behind a call.
+    /// An upper bound on the bytes that wait behind a call, or that the encoder keeps.
     pub fn held(&self) -> usize {
-        if self.waiting.is_empty() { 0 } else { self.waiting_bytes }
+        self.encoder.held() + if self.waiting.is_empty() { 0 } else { self.waiting_bytes }
     }
 
     fn is_blocked(&self) -> bool {

@@ -1,0 +1,211 @@
+//! A Responses reply, streamed or whole, into events.
+//!
+//! A stream says everything up to three times: in deltas, in the finished item, and in the final
+//! response. Providers leave out any of these, so the first that has it counts.
+
+use super::items::{Items, Kind, Mention, split_name};
+use crate::wire::codec::ReplyDecoder;
+use crate::wire::json::{Json, Text, Writer};
+use crate::wire::neutral::{Arguments, Event, Seal, SealKind, Stop};
+use crate::wire::{Format, Usage};
+
+type Emit<'e> = &'e mut dyn FnMut(Event<'_>);
+
+const TOO_MANY: &str = r#"{"error":{"code":502,"message":"the reply has too many items"}}"#;
+const FAILED: &str = r#"{"error":{"code":502,"message":"the response failed"}}"#;
+
+#[derive(Default)]
+pub struct Decoder {
+    started: bool,
+    items: Items<Given>,
+    call_count: usize,
+    refused: bool,
+}
+
+/// What has been passed on of an item.
+#[derive(Default)]
+struct Given {
+    call: Option<usize>,
+    text: bool,
+    /// Reasoning may come both in full and as a summary. Only the first to begin is kept.
+    summary: bool,
+}
+
+impl ReplyDecoder for Decoder {
+    fn decode(&mut self, name: &str, data: Json<'_>, emit: Emit<'_>) {
+        let name = Some(data.get("type").word()).filter(|name| !name.is_empty()).unwrap_or(name);
+        let placed = match split_name(name) {
+            (subject, "delta") => self.delta(subject, data, emit),
+            ("output_item", step) => self.item(step, data, emit),
+            ("", step) => self.response(step, data, emit),
+            _ => Some(()),
+        };
+        if placed.is_none() {
+            emit(Event::Error(TOO_MANY));
+        }
+    }
+}
+
+/// These give `None` when there is no room for another item.
+impl Decoder {
+    fn delta(&mut self, subject: &str, event: Json<'_>, emit: Emit<'_>) -> Option<()> {
+        let (kind, piece) = (Kind::of_subject(subject, event), event.get("delta").filled_text());
+        let Some((kind, piece)) = kind.zip(piece) else { return Some(()) };
+        let at = self.items.place(&Mention::of_event(kind, event))?;
+        let given = &mut self.items.0[at].state;
+        let summary = subject == "reasoning_summary_text";
+        self.refused |= subject == "refusal";
+        match (kind, given.call) {
+            (Kind::Message, _) => emit(Event::Text(piece)),
+            (Kind::Reasoning, _) if !given.text || given.summary == summary => {
+                given.summary = summary;
+                emit(Event::Reasoning(piece));
+            }
+            (Kind::Function, Some(call)) => emit(Event::Arguments { call, piece }),
+            _ => return Some(()),
+        }
+        given.text = true;
+        Some(())
+    }
+
+    fn item(&mut self, step: &str, event: Json<'_>, emit: Emit<'_>) -> Option<()> {
+        let item = event.get("item");
+        let mention = Mention::of_item(item, event);
+        match step {
+            "added" if item.is_object() => {
+                let at = self.items.add(&mention)?;
+                self.begin(at, item, emit);
+            }
+            "done" if item.is_object() => {
+                let at = self.items.place(&mention)?;
+                self.complete(at, item, emit);
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// An event about the response as a whole, or a whole response, or an error in place of one.
+    fn response(&mut self, step: &str, data: Json<'_>, emit: Emit<'_>) -> Option<()> {
+        let response = data.get("response").or(data);
+        let (status, usage) = (response.get("status").word(), response.get("usage"));
+        if usage.is_object() {
+            emit(Event::Usage(read_usage(usage)));
+        }
+        if let Some(error) = read_error(step, data, response) {
+            emit(Event::Error(&error));
+            return Some(());
+        }
+        let text = |name| response.get(name).text().unwrap_or_default();
+        if !self.started && !text("id").is_empty() {
+            self.started = true;
+            emit(Event::Start { id: text("id"), model: text("model") });
+        }
+        if is_last(step) || data.get("output").is_array() {
+            for item in response.get("output").items() {
+                let at = self.items.claim(item)?;
+                self.complete(at, item, emit);
+            }
+            let reason = response.get("incomplete_details").get("reason").word();
+            let is_cut = step == "incomplete" || matches!(status, "incomplete" | "cancelled");
+            emit(Event::Stop(match reason {
+                "content_filter" => Stop::Filter,
+                _ if is_cut => Stop::Length,
+                _ if self.refused => Stop::Filter,
+                _ => Stop::End,
+            }));
+            emit(Event::Done);
+        }
+        Some(())
+    }
+
+    fn begin(&mut self, at: usize, item: Json<'_>, emit: Emit<'_>) {
+        let slot = &mut self.items.0[at];
+        match (slot.kind, item.get("name").filled_text()) {
+            (Kind::Function | Kind::Custom, Some(name)) if slot.state.call.is_none() => {
+                slot.state.call = Some(self.call_count);
+                self.call_count += 1;
+                let id = item.get("call_id").or(item.get("id")).text().unwrap_or_default();
+                emit(Event::Call { id, name });
+            }
+            (Kind::Other, _) => emit(Event::Foreign),
+            _ => {}
+        }
+    }
+
+    /// Passes on whatever of a finished item its deltas haven't.
+    fn complete(&mut self, at: usize, item: Json<'_>, emit: Emit<'_>) {
+        if std::mem::replace(&mut self.items.0[at].done, true) {
+            return;
+        }
+        self.begin(at, item, emit);
+        let slot = &self.items.0[at];
+        let unsaid = if slot.state.text { Json::ABSENT } else { item };
+        match (slot.kind, slot.state.call) {
+            (Kind::Message, _) => {
+                for part in unsaid.get("content").one_or_many() {
+                    self.refused |= !part.get("refusal").is_empty();
+                    let text = part.get("text").or(part.get("refusal")).or(part).text();
+                    emit(Event::Text(text.unwrap_or_default()));
+                }
+            }
+            (Kind::Reasoning, _) => {
+                for part in unsaid.get("content").or(unsaid.get("summary")).items() {
+                    emit(Event::Reasoning(part.get("text").text().unwrap_or_default()));
+                }
+                if let Some(data) = item.get("encrypted_content").filled_text() {
+                    let (format, kind) = (Format::Responses, SealKind::Encrypted);
+                    emit(Event::Seal(Seal { format, kind, data }));
+                }
+            }
+            (_, Some(call)) => {
+                emit(Event::Arguments { call, piece: read_arguments(unsaid) });
+                // Whether an empty call was cut off shows only in the stop reason.
+                if item.get("status").word() != "incomplete" {
+                    emit(Event::CallEnd { call });
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Whether an event of this step is a stream's last.
+pub fn is_last(step: &str) -> bool {
+    matches!(step, "completed" | "incomplete" | "done")
+}
+
+fn read_arguments(item: Json<'_>) -> Text<'_> {
+    match (item.get("input").text(), item.get("arguments")) {
+        (Some(input), _) => Arguments::Freeform(input).to_text().into_owned(),
+        (None, object) if object.is_object() => Text::plain(object.compact()),
+        (None, text) => text.text().unwrap_or_default(),
+    }
+}
+
+/// The error alone: a failed response also repeats the request's instructions and tools.
+fn read_error(step: &str, data: Json<'_>, response: Json<'_>) -> Option<String> {
+    let is_flat = step.is_empty() && data.get("output").is_null();
+    let error = response.get("error");
+    if step == "error"
+        || (is_flat && !error.or(data.get("message")).or(data.get("detail")).is_empty())
+    {
+        Some(data.raw().to_owned())
+    } else if !error.get("message").or(error.get("code")).is_empty() || !error.word().is_empty() {
+        Some(Writer::render(|out| _ = out.object(|out| _ = out.field("error", error))))
+    } else {
+        (step == "failed" || response.get("status").word() == "failed").then(|| FAILED.to_owned())
+    }
+}
+
+pub fn read_usage(usage: Json<'_>) -> Usage {
+    let count = |holder: Json<'_>, name| holder.get(name).count().unwrap_or(0);
+    let details = usage.get("input_tokens_details");
+    Usage {
+        input: count(usage, "input_tokens"),
+        cached: count(details, "cached_tokens"),
+        cache_write: count(details, "cache_write_tokens"),
+        output: count(usage, "output_tokens"),
+        reasoning: count(usage.get("output_tokens_details"), "reasoning_tokens"),
+    }
+}

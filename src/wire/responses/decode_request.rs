@@ -1,0 +1,195 @@
+//! A Responses request, into the neutral model.
+
+use super::tools;
+use crate::wire::json::{Json, Text};
+use crate::wire::neutral::{
+    Arguments, Call, Content, Media, MediaKind, Message, Output, Part, Reasoning, Request, Role,
+    Seal, SealKind, ToolName, ToolResult,
+};
+use crate::wire::request::{Dropped, read};
+use crate::wire::{Fault, Format};
+
+/// The record of what a provider did by itself. What came of it is in the text that follows.
+const HOSTED_WORK: [&str; 6] = [
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "mcp_call",
+    "mcp_list_tools",
+    "reasoning_deadline",
+];
+
+pub fn decode<'a>(body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, Fault> {
+    let mut request = Request::default();
+    for (name, value) in body.fields() {
+        let (name, sampling) = (&*name, &mut request.sampling);
+        match name {
+            "model" | "stream" | "stream_options" | "tools" | "tool_choice" => {}
+            "instructions" => {
+                let parts = vec![read::text(name, value)?.into()];
+                request.messages.insert(0, Message { role: Role::System, parts });
+            }
+            "input" => {
+                for item in value.one_or_many() {
+                    request.messages.extend(message(item, dropped)?);
+                }
+            }
+            "parallel_tool_calls" => request.parallel_calls = read::flag(name, value)?,
+            "max_output_tokens" => request.max_tokens = read::count(name, value)?,
+            "temperature" => sampling.temperature = read::number(name, value)?,
+            "top_p" => sampling.top_p = read::number(name, value)?,
+            "top_k" => sampling.top_k = read::number(name, value)?,
+            "frequency_penalty" => sampling.frequency_penalty = read::number(name, value)?,
+            "presence_penalty" => sampling.presence_penalty = read::number(name, value)?,
+            "text" => {
+                request.output = output(value.get("format"))?;
+                request.verbosity = value.get("verbosity").text();
+            }
+            "reasoning" => {
+                request.thinking = read::effort("reasoning.effort", value.get("effort"))?;
+                let rest = value.fields().filter(|(name, _)| name != "effort" && name != "summary");
+                rest.for_each(|(name, _)| dropped.add(&format!("reasoning.{name}")));
+            }
+            "user" | "safety_identifier" => request.user = value.filled_text(),
+            "cache_control" => request.cache = Some(value),
+            "include" if value.items().all(|it| it.word() == "reasoning.encrypted_content") => {}
+            "store" | "background" if value.bool() == Some(false) => {}
+            "truncation" if value.word() == "disabled" => {}
+            "previous_response_id" | "conversation" if !value.is_empty() => {
+                return Err(not_stored(name));
+            }
+            "background" | "prompt" => return Err(read::only_in(Format::Responses, name)),
+            _ => dropped.add(name),
+        }
+    }
+    tools::decode(body, &mut request, dropped)?;
+    Ok(request)
+}
+
+fn not_stored(name: &str) -> Fault {
+    let problem = "refers to stored history, which only a provider of the responses format has; \
+        send the whole history in `input` with `store: false`, or use another model";
+    Fault::field(name, problem)
+}
+
+/// Each item is a message of its own here. Neighbours of one role are merged later.
+fn message<'a>(item: Json<'a>, dropped: &mut Dropped) -> Result<Option<Message<'a>>, Fault> {
+    let (role, content) = match item.get("type").word() {
+        "" if let Some(text) = item.text() => (Role::User, Content::Text(text)),
+        "" if item.get("role").is_null() && !item.get("id").is_null() => {
+            return Err(not_stored("item_reference"));
+        }
+        "" | "message" => {
+            let role = role(item.get("role"))?;
+            return Ok(Some(Message { role, parts: parts(item.get("content"), dropped)? }));
+        }
+        "reasoning" => (Role::Assistant, Content::Reasoning(reasoning(item))),
+        "function_call" | "custom_tool_call" => call(item, tools::name_in("input.name", item)?),
+        "function_call_output" | "custom_tool_call_output" => {
+            result(item, parts(item.get("output"), dropped)?)
+        }
+        "tool_search_call" | "tool_search_output" if item.get("execution").word() == "server" => {
+            return Ok(None);
+        }
+        "tool_search_call" => call(item, tools::search_tool()),
+        "tool_search_output" => result(item, vec![tools::describe_found(item.get("tools")).into()]),
+        "additional_tools" => return Ok(None),
+        "item_reference" => return Err(not_stored("item_reference")),
+        kind if HOSTED_WORK.contains(&kind) => {
+            dropped.add(&format!("input.{kind}"));
+            return Ok(None);
+        }
+        kind => return Err(read::only_in(Format::Responses, kind)),
+    };
+    Ok(Some(Message { role, parts: vec![content.into()] }))
+}
+
+fn role(role: Json<'_>) -> Result<Role, Fault> {
+    match role.word() {
+        "system" | "developer" => Ok(Role::System),
+        "user" => Ok(Role::User),
+        "assistant" => Ok(Role::Assistant),
+        _ => Err(Fault::field("input.role", "must be system, developer, user or assistant")),
+    }
+}
+
+fn reasoning(item: Json<'_>) -> Reasoning<'_> {
+    let parts = item.get("content").or(item.get("summary")).items();
+    let text = parts.filter_map(|part| part.get("text").text()).reduce(|mut text, more| {
+        text.push(&Text::plain("\n\n"));
+        text.push(&more);
+        text
+    });
+    let seal = item.get("encrypted_content").filled_text();
+    let seal = seal.map(|seal| Seal::read(seal, Format::Responses, SealKind::Encrypted));
+    Reasoning { text: text.unwrap_or_default(), seal }
+}
+
+fn call<'a>(item: Json<'a>, name: ToolName<'a>) -> (Role, Content<'a>) {
+    let arguments = match (item.get("input").text(), item.get("arguments")) {
+        (Some(input), _) => Arguments::Freeform(input),
+        (None, arguments) => arguments.text().map_or(Arguments::Object(arguments), Arguments::Text),
+    };
+    let id = item.get("call_id").text().unwrap_or_default();
+    (Role::Assistant, Content::Call(Call { id, name, arguments }))
+}
+
+fn result<'a>(item: Json<'a>, parts: Vec<Part<'a>>) -> (Role, Content<'a>) {
+    let id = item.get("call_id").text().unwrap_or_default();
+    (Role::User, Content::Result(ToolResult { id, parts, ..ToolResult::default() }))
+}
+
+fn parts<'a>(content: Json<'a>, dropped: &mut Dropped) -> Result<Vec<Part<'a>>, Fault> {
+    let read = |part: Json<'a>| {
+        dropped.add_if("prompt_cache_breakpoint", !part.get("prompt_cache_breakpoint").is_null());
+        let content = match part.get("type").word() {
+            "" if let Some(text) = part.text() => Content::Text(text),
+            "input_text" | "output_text" | "text" => {
+                Content::Text(read::text("content.text", part.get("text"))?)
+            }
+            "refusal" => Content::Text(read::text("content.refusal", part.get("refusal"))?),
+            kind => Content::Media(media(kind, part)?),
+        };
+        Ok(Part { content, cache: part.get("cache_control").present() })
+    };
+    content.one_or_many().map(read).collect()
+}
+
+fn media<'a>(kind: &str, part: Json<'a>) -> Result<Media<'a>, Fault> {
+    match kind {
+        "" => Err(Fault::field("input.content", "must be a string, or a list of typed parts")),
+        _ if !part.get("file_id").is_empty() => Err(read::only_in(Format::Responses, "file_id")),
+        "input_image" => {
+            let url = part.get("image_url");
+            let url = read::text("image_url", url.get("url").or(url))?;
+            // Other formats lack the level "original".
+            let detail = part.get("detail").text().filter(|detail| detail.raw() != "original");
+            Ok(Media { detail, ..Media::at(MediaKind::Image, url) })
+        }
+        "input_file" => {
+            let data = read::text("file_data", part.get("file_data").or(part.get("file_url")))?;
+            Ok(Media::file(data, part.get("filename").text()))
+        }
+        "input_audio" => {
+            let audio = part.get("input_audio");
+            let subtype = audio.get("format").word().replace("mp3", "mpeg");
+            let data = read::text("input_audio.data", audio.get("data"))?;
+            Ok(Media::inline(Text::escaped(format!("audio/{subtype}")), data))
+        }
+        _ => Err(read::only_in(Format::Responses, kind)),
+    }
+}
+
+fn output(format: Json<'_>) -> Result<Option<Output<'_>>, Fault> {
+    match format.get("type").word() {
+        _ if format.is_null() => Ok(None),
+        "text" => Ok(None),
+        "json_object" | "json_schema" => Ok(Some(Output {
+            schema: read::schema(format.get("schema")),
+            name: format.get("name").text(),
+            description: format.get("description").text(),
+            strict: format.get("strict").bool(),
+        })),
+        _ => Err(Fault::field("text.format.type", "must be text, json_object or json_schema")),
+    }
+}

@@ -1,0 +1,128 @@
+//! OpenAI Responses.
+
+mod decode_reply;
+mod decode_request;
+mod encode_reply;
+mod encode_request;
+mod items;
+mod relay;
+mod splice;
+mod tools;
+
+use std::borrow::Cow;
+
+use super::codec::{
+    ClientFormat, Glance, ModelCard, Relay, ReplyDecoder, StreamEncoder, UpstreamFormat,
+};
+use super::json::{Edits, Json, Writer};
+use super::neutral::{Reply, Request};
+use super::request::{Destination, Dropped, IdRule, read};
+use super::{Fault, Format, openai};
+
+const CALL_IDS: IdRule = IdRule::Length(64);
+
+pub struct Responses;
+
+impl ClientFormat for Responses {
+    fn format(&self) -> Format {
+        Format::Responses
+    }
+
+    fn glance<'a>(&self, body: Json<'a>) -> Result<Glance<'a>, Fault> {
+        let (input, conversation) = (body.get("input"), body.get("conversation"));
+        let continues = body.get("previous_response_id").or(conversation).or(body.get("prompt"));
+        let is_optional = input.is_null() && !continues.or(body.get("instructions")).is_empty();
+        if !input.is_array() && input.text().is_none() && !is_optional {
+            return Err(Fault::field("input", "must be a string, or a list of items"));
+        }
+        let first_user = input.items().find(|item| item.get("role").word() == "user");
+        Ok(Glance {
+            model: body.get("model"),
+            stream: read::flag("stream", body.get("stream"))?.unwrap_or(false),
+            wants_usage: true,
+            max_tokens: body.get("max_output_tokens").count(),
+            conversation: conversation.get("id").or(conversation).or(body.get("prompt_cache_key")),
+            opening: [body.get("instructions").or(input.first()), first_user.unwrap_or(input)],
+        })
+    }
+
+    fn decode<'a>(&self, body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, Fault> {
+        decode_request::decode(body, dropped)
+    }
+
+    fn splice(
+        &self,
+        body: Json<'_>,
+        to: &Destination<'_>,
+        edits: &mut Edits,
+        dropped: &mut Dropped,
+    ) {
+        splice::splice(body, to, edits, dropped);
+    }
+
+    fn encoder(&self, _wants_usage: bool) -> Box<dyn StreamEncoder> {
+        Box::<encode_reply::Encoder>::default()
+    }
+
+    fn relay(&self, _wants_usage: bool) -> Box<dyn Relay> {
+        Box::<relay::ResponsesRelay>::default()
+    }
+
+    fn write_reply(&self, reply: &Reply, out: &mut Writer) {
+        encode_reply::write_reply(reply, out);
+    }
+
+    fn mend_reply(&self, reply: Json<'_>, edits: &mut Edits) {
+        relay::mend_usage(reply.get("usage"), edits);
+    }
+
+    fn write_error(&self, fault: &Fault, out: &mut Writer) {
+        openai::write_error(fault, out);
+    }
+
+    fn write_models(&self, models: &[ModelCard<'_>], out: &mut Writer) {
+        openai::write_models(models, out);
+    }
+
+    fn write_model(&self, model: &ModelCard<'_>, out: &mut Writer) {
+        openai::write_model(model, out);
+    }
+
+    fn write_count(&self, tokens: u64, out: &mut Writer) {
+        out.object(|out| {
+            out.field("object", "response.input_tokens").field("input_tokens", tokens);
+        });
+    }
+
+    fn keep_alive(&self) -> &'static str {
+        ": keep-alive\n\n"
+    }
+}
+
+impl UpstreamFormat for Responses {
+    fn path(&self, _model: &str, _stream: bool) -> Cow<'static, str> {
+        "/responses".into()
+    }
+
+    fn ids(&self) -> IdRule {
+        CALL_IDS
+    }
+
+    fn encode(
+        &self,
+        request: &Request<'_>,
+        to: &Destination<'_>,
+        out: &mut Writer,
+        dropped: &mut Dropped,
+    ) -> Result<(), Fault> {
+        encode_request::encode(request, to, out, dropped)
+    }
+
+    fn decoder(&self) -> Box<dyn ReplyDecoder> {
+        Box::<decode_reply::Decoder>::default()
+    }
+
+    fn arguments_field(&self) -> &'static str {
+        "function_call"
+    }
+}

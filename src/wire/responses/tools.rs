@@ -1,0 +1,116 @@
+//! A request's tools, wherever it declares them, into the neutral model.
+
+use std::collections::HashSet;
+
+use crate::wire::json::{Json, Text};
+use crate::wire::neutral::{Request, Tool, ToolChoice, ToolName};
+use crate::wire::request::{Dropped, read};
+use crate::wire::{Fault, Format};
+
+/// The tool with which a model asks the client for more tools. Other formats know it as a
+/// function, and an empty namespace tells it from a function of the same name.
+pub fn search_tool() -> ToolName<'static> {
+    ToolName { namespace: Some(Text::EMPTY), name: Text::escaped("tool_search") }
+}
+
+/// The name in a call, or in a choice of tool.
+pub fn name_in<'a>(field: &str, holder: Json<'a>) -> Result<ToolName<'a>, Fault> {
+    let namespace = holder.get("namespace").filled_text();
+    Ok(ToolName { namespace, name: read::text(field, holder.get("name"))? })
+}
+
+/// Reads `tools`, the tools that items of `input` add, and `tool_choice`.
+pub fn decode<'a>(
+    body: Json<'a>,
+    request: &mut Request<'a>,
+    dropped: &mut Dropped,
+) -> Result<(), Fault> {
+    let declared = body.get("tools").present().map(|tools| read::list("tools", tools));
+    let added = body.get("input").items().filter(|item| {
+        matches!(item.get("type").word(), "additional_tools" | "tool_search_output")
+    });
+    let added = added.flat_map(|item| item.get("tools").items());
+    for tool in declared.transpose()?.into_iter().flatten().chain(added) {
+        match tool.get("type").word() {
+            "namespace" => add_namespace(tool, &mut request.tools, dropped)?,
+            _ => request.tools.extend(read_tool(tool, dropped)?),
+        }
+    }
+    // A search may find a tool again.
+    let mut seen = HashSet::new();
+    request.tools.retain(|tool| seen.insert(tool.name.clone()));
+    body.get("tool_choice").present().map_or(Ok(()), |choice| choose(choice, request))
+}
+
+/// The group's description is said once, with its first tool.
+fn add_namespace<'a>(
+    group: Json<'a>,
+    tools: &mut Vec<Tool<'a>>,
+    dropped: &mut Dropped,
+) -> Result<(), Fault> {
+    let mut preface = group.get("description").filled_text();
+    for member in group.get("tools").items() {
+        let Some(mut tool) = read_tool(member, dropped)? else { continue };
+        tool.name.namespace = group.get("name").filled_text();
+        if let Some(mut description) = preface.take() {
+            description.push(&Text::plain("\n\n"));
+            description.push(&tool.description.unwrap_or_default());
+            tool.description = Some(description);
+        }
+        tools.push(tool);
+    }
+    Ok(())
+}
+
+fn read_tool<'a>(tool: Json<'a>, dropped: &mut Dropped) -> Result<Option<Tool<'a>>, Fault> {
+    let kind = tool.get("type").word();
+    let name = match kind {
+        "function" | "custom" => read::text("tools.name", tool.get("name"))?.into(),
+        "tool_search" if tool.get("execution").word() == "client" => search_tool(),
+        "" => return Err(Fault::field("tools.type", "must be given, such as function")),
+        _ => {
+            dropped.add(&format!("tools.{kind}"));
+            return Ok(None);
+        }
+    };
+    let grammar = tool.get("format").get("definition");
+    Ok(Some(Tool {
+        name,
+        description: tool.get("description").text(),
+        schema: read::schema(tool.get("parameters")),
+        strict: tool.get("strict").bool(),
+        freeform: (kind == "custom").then(|| grammar.text().unwrap_or_default()),
+        cache: tool.get("cache_control").present(),
+    }))
+}
+
+fn choose<'a>(choice: Json<'a>, request: &mut Request<'a>) -> Result<(), Fault> {
+    let kind = choice.get("type").word();
+    if kind == "allowed_tools" {
+        request.keep_tools(choice.get("tools").items().filter_map(|tool| tool.get("name").text()));
+    }
+    request.tool_choice = Some(match (choice.get("mode").or(choice).word(), kind) {
+        ("auto", _) => ToolChoice::Auto,
+        ("none", _) => ToolChoice::None,
+        ("required", _) => ToolChoice::Required,
+        (_, "function" | "custom") => ToolChoice::Tool(name_in("tool_choice.name", choice)?),
+        (_, "" | "allowed_tools") => {
+            return Err(Fault::field(
+                "tool_choice",
+                "must be auto, none, required or a named tool",
+            ));
+        }
+        _ => return Err(read::only_in(Format::Responses, "tool_choice")),
+    });
+    Ok(())
+}
+
+/// What a search found, in words. The tools themselves join the request's.
+pub fn describe_found(tools: Json<'_>) -> Text<'static> {
+    let members = tools.items().flat_map(|tool| tool.get("tools").or(tool).one_or_many());
+    let names: Vec<_> = members.map(|tool| tool.get("name").word()).collect();
+    match names.is_empty() {
+        true => Text::escaped("No tools were found."),
+        false => Text::escaped(format!("These tools can now be called: {}", names.join(", "))),
+    }
+}
