@@ -36,6 +36,9 @@ pub fn decode<'a>(body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, 
             }
             "parallel_tool_calls" => request.parallel_calls = read::flag(name, value)?,
             "max_output_tokens" => request.max_tokens = read::count(name, value)?,
+            "temperature" if value.number().is_some_and(|number| number < 0.0) => {
+                return Err(Fault::field(name, "can't be negative"));
+            }
             "temperature" => sampling.temperature = read::number(name, value)?,
             "top_p" => sampling.top_p = read::number(name, value)?,
             "top_k" => sampling.top_k = read::number(name, value)?,

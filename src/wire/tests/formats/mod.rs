@@ -5,6 +5,7 @@
 
 mod anthropic;
 mod chat;
+mod responses;
 
 use serde_json::Value;
 
@@ -14,6 +15,7 @@ use crate::wire::Format;
 pub fn rules(format: Format) -> &'static dyn Rules {
     match format {
         Format::Chat => &chat::Chat,
+        Format::Responses => &responses::Responses,
         Format::Anthropic => &anthropic::Anthropic,
     }
 }

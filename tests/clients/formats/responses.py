@@ -1,0 +1,182 @@
+"""OpenAI's Responses."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import openai
+from openai.types.responses import Response
+
+from conversation import (
+    Answer,
+    Call,
+    Client,
+    Format,
+    Json,
+    Prompt,
+    Provider,
+    Question,
+    Reply,
+    Request,
+    Result,
+    Tool,
+    pieces,
+    text_of,
+)
+
+
+class ResponsesClient(Client):
+    Error = openai.APIError
+
+    def __init__(self, url: str, key: str, settings: Prompt) -> None:
+        self.sdk = openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, timeout=120)
+        self.settings = settings
+        self.items: list[Any] = []
+
+    def ask(self, question: str) -> Reply:
+        self.items.append({"role": "user", "content": question})
+        return self.reply()
+
+    def give(self, results: Sequence[Result]) -> Reply:
+        self.items += [
+            {"type": "function_call_output", "call_id": result.call.id, "output": result.text}
+            for result in results
+        ]
+        return self.reply()
+
+    def reply(self) -> Reply:
+        response = self.send()
+        self.items += response.output
+        assert response.status == "completed"
+        assert response.usage
+        calls = [
+            read_call(item.to_dict()) for item in response.output if item.type == "function_call"
+        ]
+        return Reply(
+            Answer(response.output_text, calls),
+            "tool" if calls else "end",
+            response.usage.input_tokens,
+            response.usage.output_tokens,
+        )
+
+    def send(self) -> Response:
+        settings = self.settings
+        request: Json = {
+            "model": settings.model,
+            "max_output_tokens": settings.max_tokens,
+            "instructions": settings.system or openai.omit,
+            "input": self.items,
+            "tools": [write_tool(tool) for tool in settings.tools] or openai.omit,
+            "store": False,
+        }
+        if not settings.stream:
+            response: Response = self.sdk.responses.create(**request)
+            return response
+        with self.sdk.responses.stream(**request) as stream:
+            deltas = [event.delta for event in stream if event.type == "response.output_text.delta"]
+            response = stream.get_final_response()
+        assert "".join(deltas) == response.output_text
+        return response
+
+
+class ResponsesProvider(Provider):
+    def read(self, request: Request, key: str) -> Prompt:
+        assert request.path == "/v1/responses"
+        assert request.headers["authorization"] == f"Bearer {key}"
+        assert not any(name.startswith(("anthropic-", "x-api-key")) for name in request.headers)
+        body = request.body
+        assert body["store"] is False
+        prompt = Prompt(body["model"], body.get("stream", False), body["max_output_tokens"])
+        prompt.system = body.get("instructions", "")
+        for tool in body.get("tools", []):
+            assert (tool["type"], tool["strict"]) == ("function", False)
+            prompt.tools.append(Tool(tool["name"], tool["description"], tool["parameters"]))
+        for item in body["input"]:
+            match item.get("role") or item["type"]:
+                case "user":
+                    prompt.turns.append(Question(text_of(item["content"])))
+                case "assistant":
+                    assert all(part["type"] == "output_text" for part in item["content"])
+                    last_answer(prompt).text += text_of(item["content"])
+                case "function_call":
+                    last_answer(prompt).calls.append(read_call(item))
+                case kind:
+                    assert kind == "function_call_output"
+                    prompt.add_result(item["call_id"], text_of(item["output"]))
+        return prompt
+
+    def whole(self, prompt: Prompt, reply: Reply) -> Json:
+        usage = {
+            "input_tokens": reply.input_tokens,
+            "output_tokens": reply.output_tokens,
+            "total_tokens": reply.input_tokens + reply.output_tokens,
+        }
+        return envelope(prompt, "completed") | {"output": output(reply.answer), "usage": usage}
+
+    def events(self, request: Request, prompt: Prompt, reply: Reply) -> Iterator[str]:
+        events: list[tuple[str, Json]] = [("created", {"response": envelope(prompt, "in_progress")})]
+        for index, item in enumerate(output(reply.answer)):
+            events += [(name, {"output_index": index} | rest) for name, rest in item_events(item)]
+        events.append(("completed", {"response": self.whole(prompt, reply)}))
+        for number, (name, fields) in enumerate(events):
+            data = {"type": f"response.{name}", "sequence_number": number} | fields
+            yield f"event: response.{name}\ndata: {json.dumps(data)}\n\n"
+
+    def invalid(self, message: str) -> Json:
+        return {"error": {"message": message, "type": "invalid_request_error", "code": None}}
+
+
+def last_answer(prompt: Prompt) -> Answer:
+    """The model's turn, which spans several items."""
+    answer = prompt.turns[-1]
+    if not isinstance(answer, Answer):
+        answer = Answer("")
+        prompt.turns.append(answer)
+    return answer
+
+
+def read_call(item: Json) -> Call:
+    return Call(item["call_id"], item["name"], json.loads(item["arguments"]))
+
+
+def write_tool(tool: Tool) -> Json:
+    spec = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+    return {"type": "function", "strict": False, **spec}
+
+
+def output(answer: Answer) -> list[Json]:
+    items: list[Json] = []
+    if answer.text:
+        part = {"type": "output_text", "text": answer.text, "annotations": []}
+        items.append({"type": "message", "id": "msg_1", "role": "assistant", "content": [part]})
+    for call in answer.calls:
+        named = {"type": "function_call", "id": f"fc_{call.id}", "call_id": call.id}
+        items.append(named | {"name": call.name, "arguments": json.dumps(call.arguments)})
+    return [item | {"status": "completed"} for item in items]
+
+
+def item_events(item: Json) -> Iterator[tuple[str, Json]]:
+    place = {"item_id": item["id"]}
+    if item["type"] == "message":
+        [part] = item["content"]
+        place["content_index"] = 0
+        yield "output_item.added", {"item": item | {"status": "in_progress", "content": []}}
+        yield "content_part.added", place | {"part": part | {"text": ""}}
+        for piece in pieces(part["text"]):
+            yield "output_text.delta", place | {"delta": piece, "logprobs": []}
+        yield "output_text.done", place | {"text": part["text"], "logprobs": []}
+        yield "content_part.done", place | {"part": part}
+    else:
+        yield "output_item.added", {"item": item | {"status": "in_progress", "arguments": ""}}
+        for piece in pieces(item["arguments"]):
+            yield "function_call_arguments.delta", place | {"delta": piece}
+        yield "function_call_arguments.done", place | {"arguments": item["arguments"]}
+    yield "output_item.done", {"item": item}
+
+
+def envelope(prompt: Prompt, status: str) -> Json:
+    head = {"id": "resp_1", "object": "response", "created_at": 1760000000, "model": prompt.model}
+    return head | {"status": status, "output": []}
+
+
+FORMAT = Format("responses", ResponsesClient, ResponsesProvider())
