@@ -2,6 +2,13 @@
 //!
 //! The modules are layers, listed here from the top. Each imports only from those below it.
 
+mod cli;
+
+mod proxy;
+
+mod clients;
+mod providers;
+
 mod routing;
 
 mod admission;
@@ -9,3 +16,5 @@ mod admission;
 mod config;
 
 mod wire;
+
+pub use cli::run;

@@ -54,6 +54,31 @@ pub enum Verdict {
     Cancelled,
 }
 
+impl Verdict {
+    /// Its name in logs.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::BadKey => "bad_key",
+            Self::NoCredit { .. } => "no_credit",
+            Self::RateLimited { .. } => "rate_limited",
+            Self::Concurrency { .. } => "concurrency",
+            Self::QuotaUsedUp { .. } => "quota_used_up",
+            Self::AddressThrottled { .. } => "address_throttled",
+            Self::Transient { .. } => "transient",
+            Self::Unreachable => "unreachable",
+            Self::Timeout => "timeout",
+            Self::NoSuchModel => "no_such_model",
+            Self::ContextOverflow { .. } => "context_overflow",
+            Self::TooLargeForTier { .. } => "too_large_for_tier",
+            Self::Repairable(_) => "repairable",
+            Self::Invalid => "invalid",
+            Self::ContentPolicy => "content_policy",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
 /// A change to a refused request after which it may be accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Repair {

@@ -29,7 +29,17 @@ pub trait ClientFormat: Sync {
         dropped: &mut Dropped,
     );
 
-    /// The headers that go with such a body.
+    /// Names the model in the body of an [`Operation::Forward`].
+    fn name_model(&self, body: Json<'_>, to: &Destination<'_>, edits: &mut Edits) {
+        to.name_model(body, edits);
+    }
+
+    /// Whether its clients may send their key as `?key=`.
+    fn takes_key_in_query(&self) -> bool {
+        false
+    }
+
+    /// The headers that go with a spliced body.
     fn own_headers(&self) -> &'static [&'static str] {
         &[]
     }

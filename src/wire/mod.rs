@@ -23,11 +23,11 @@ mod usage;
 pub use codec::{ClientFormat, Endpoint, ModelCard, Operation};
 pub use fault::{Fault, FaultKind};
 pub use format::Format;
-pub use framing::{InflateError, Inflater};
+pub use framing::{InflateError, Inflater, MAX_EVENT};
 pub use json::Writer;
 pub use quirks::Quirks;
 pub use reply::{Audience, Output, ReplyError, ReplyReader};
-pub use request::{Destination, Incoming, Omit, Outgoing};
+pub use request::{Destination, Incoming, Omit, Outgoing, forwarded_usage};
 pub use usage::Usage;
 
 #[cfg(test)]

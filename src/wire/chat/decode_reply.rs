@@ -65,6 +65,10 @@ impl Decoder {
         let is_alone = is_first && !choice.get("finish_reason").is_empty();
         let is_whole = (delta.is_null() || is_alone) && choice.get("message").is_object();
         self.message(if is_whole { choice.get("message") } else { delta }, is_whole, emit);
+        if delta.is_null() && !choice.get("text").is_empty() {
+            // A stream of the older completions route.
+            emit(Event::Foreign);
+        }
         match choice.get("finish_reason").word() {
             "" => {}
             "error" | "network_error" | "insufficient_system_resource" => {

@@ -31,13 +31,22 @@ impl Incoming {
         model: Option<String>,
         body: Bytes,
     ) -> Result<Self, Fault> {
+        Self::read_with(client, model, body, |root| client.glance(root))
+    }
+
+    pub(super) fn read_with(
+        client: &'static dyn ClientFormat,
+        model: Option<String>,
+        body: Bytes,
+        glance: impl for<'a> FnOnce(Json<'a>) -> Result<Glance<'a>, Fault>,
+    ) -> Result<Self, Fault> {
         let mut body = if body.starts_with("\u{FEFF}".as_bytes()) { body.slice(3..) } else { body };
         let mut tape = Tape::default();
         let root = tape.parse(&body).map_err(|error| {
             Fault::new(FaultKind::Invalid, format!("the request body is not valid JSON: {error}"))
         })?;
         refuse_ambiguity(root)?;
-        let glance = client.glance(root)?;
+        let glance = glance(root)?;
         let named = || glance.model.string().map(|name| name.trim().to_owned());
         let model = model.or_else(named).filter(|name| !name.is_empty()).ok_or_else(|| {
             Fault::field("model", "must be a model's name; /v1/models lists them")

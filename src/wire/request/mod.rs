@@ -3,6 +3,7 @@
 mod dropped;
 mod estimate;
 mod fields;
+mod forwarded;
 mod history;
 mod ids;
 mod incoming;
@@ -13,6 +14,7 @@ mod tools;
 use bytes::Bytes;
 
 pub use dropped::Dropped;
+pub use forwarded::forwarded_usage;
 pub use ids::IdRule;
 pub use incoming::Incoming;
 pub use tools::ToolAliases;
@@ -87,17 +89,19 @@ impl Incoming {
             && to.answered.is_none()
             && !to.omit.prefill;
         let (body, aliases) = match spliced {
-            true => (self.splice(to, &mut dropped), ToolAliases::default()),
+            true => (
+                self.edited(|root, edits| self.client.splice(root, to, edits, &mut dropped)),
+                ToolAliases::default(),
+            ),
             false => self.translate(to, &mut dropped)?,
         };
         let body = fields::apply_quirks(body, to.quirks, &mut dropped);
         Ok(Outgoing { body, spliced, aliases, dropped })
     }
 
-    fn splice(&self, to: &Destination<'_>, dropped: &mut Dropped) -> Bytes {
-        let root = self.root();
-        let mut edits = Edits::default();
-        self.client.splice(root, to, &mut edits, dropped);
+    fn edited(&self, edit: impl FnOnce(Json<'_>, &mut Edits)) -> Bytes {
+        let (root, mut edits) = (self.root(), Edits::default());
+        edit(root, &mut edits);
         if edits.is_empty() {
             return self.body.clone();
         }

@@ -1,0 +1,85 @@
+//! The log: lines for standard error, written in batches by a thread of their own.
+//!
+//! A request never waits for the terminal or the disk. If those fall far behind, lines are dropped
+//! and counted.
+
+use std::io::{self, Write};
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::Outcome;
+
+const MAX_WAITING: usize = 4 << 20;
+/// How long lines gather, so that a busy gateway makes few writes and few wake-ups.
+const GATHER: Duration = Duration::from_millis(20);
+
+static WAITING: Mutex<Waiting> = Mutex::new(Waiting { lines: Vec::new(), dropped: 0 });
+static ARRIVED: Condvar = Condvar::new();
+
+struct Waiting {
+    lines: Vec<u8>,
+    dropped: u64,
+}
+
+/// Logs at the level that `KEYWEIR_LOG` names.
+pub fn start() -> Outcome {
+    let level = match std::env::var("KEYWEIR_LOG").as_deref().map(str::trim) {
+        Err(_) | Ok("") => LevelFilter::INFO,
+        Ok(name) => {
+            name.parse().map_err(|_| "KEYWEIR_LOG must be off, error, warn, info or debug")?
+        }
+    };
+    // The rest of Pingora stays silent at every level, because its lines may quote headers.
+    let targets = Targets::new()
+        .with_target("keyweir", level)
+        .with_target("pingora_core::services", level.min(LevelFilter::ERROR));
+    let lines =
+        tracing_subscriber::fmt::layer().with_ansi(false).with_target(false).with_writer(|| Queue);
+    tracing_subscriber::registry().with(targets).with(lines).try_init()?;
+    thread::Builder::new().name("log".into()).spawn(|| {
+        loop {
+            ARRIVED.wait_while(&mut WAITING.lock(), |waiting| waiting.lines.is_empty());
+            thread::sleep(GATHER);
+            flush();
+        }
+    })?;
+    Ok(())
+}
+
+/// Writes the lines that wait.
+pub fn flush() {
+    let mut stderr = io::stderr().lock();
+    let Waiting { lines, dropped } =
+        std::mem::replace(&mut *WAITING.lock(), Waiting { lines: Vec::new(), dropped: 0 });
+    _ = stderr.write_all(&lines);
+    if dropped > 0 {
+        _ = writeln!(
+            stderr,
+            "keyweir: {dropped} log lines were dropped, as standard error is too slow"
+        );
+    }
+}
+
+struct Queue;
+
+impl Write for Queue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let mut waiting = WAITING.lock();
+        if waiting.lines.len() < MAX_WAITING {
+            waiting.lines.extend_from_slice(line);
+            ARRIVED.notify_one();
+        } else {
+            waiting.dropped += 1;
+        }
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! The commands, and the start of the process.
+
+mod log;
+mod serve;
+
+use std::error::Error;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::{Config, Source};
+
+type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+
+/// An LLM API gateway: any client reaches any provider, through pooled keys, within every limit.
+#[derive(Parser)]
+#[command(name = "keyweir", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the gateway (the default)
+    Serve,
+    /// Check the config, and print what it sets up
+    Check,
+}
+
+#[derive(Args)]
+struct Options {
+    /// The config file [default: keyweir.toml here, else the environment and .env]
+    #[arg(long, short, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The address to listen on [default: 127.0.0.1:8787]
+    #[arg(long, global = true, value_name = "ADDRESS")]
+    listen: Option<String>,
+    /// Where to send a model name that no route has [env: KEYWEIR_MODEL]
+    #[arg(long, global = true, value_name = "PROVIDER/MODEL")]
+    model: Option<String>,
+}
+
+impl Options {
+    fn source(self) -> Outcome<Source> {
+        let is_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        };
+        let env = std::env::vars_os().filter_map(is_text).collect();
+        let Self { config: file, listen, model } = self;
+        Ok(Source { file, listen, model, env, dir: std::env::current_dir()? })
+    }
+}
+
+/// Runs the `keyweir` command with the process's arguments.
+pub fn run() -> ExitCode {
+    let Cli { command, options } = Cli::parse();
+    let outcome = match command.unwrap_or(Command::Serve) {
+        Command::Serve => options.source().and_then(serve::serve),
+        Command::Check => options.source().and_then(|source| check(&source)),
+    };
+    log::flush();
+    outcome.map_or_else(
+        |error| {
+            _ = writeln!(std::io::stderr(), "keyweir: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn check(source: &Source) -> Outcome {
+    let config = load(source)?;
+    say(format_args!("listen    {}\n{config}\nThe config is valid.", config.server.listen));
+    Ok(())
+}
+
+fn load(source: &Source) -> Outcome<Config> {
+    let config = source.load()?;
+    for warning in &config.warnings {
+        _ = writeln!(std::io::stderr(), "keyweir: warning: {warning}");
+    }
+    Ok(config)
+}
+
+/// Prints a line. A closed pipe is no reason to stop.
+fn say(line: impl std::fmt::Display) {
+    _ = writeln!(std::io::stdout(), "{line}");
+}

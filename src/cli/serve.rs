@@ -1,0 +1,55 @@
+//! `keyweir serve`.
+
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::thread;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Outcome, load, log, say};
+use crate::admission::{Admission, SystemClock};
+use crate::config::{Live, Source};
+use crate::proxy::{self, Bound, Gateway};
+
+pub fn serve(source: Source) -> Outcome {
+    log::start()?;
+    let config = load(&source)?;
+    let bound = bind(config.server.listen)?;
+    // Each stream takes two descriptors, and the usual soft limit is 1,024.
+    _ = rlimit::increase_nofile_limit(u64::MAX);
+
+    let admission = Admission::new(Arc::new(SystemClock::new()));
+    admission.configure(&config);
+    let live = Arc::new(Live::new(source, config));
+    live.on_reload({
+        let admission = admission.clone();
+        move |config| admission.configure(config)
+    });
+    live.watch()?;
+    reload_on_hangup(live.clone())?;
+
+    say(format_args!("keyweir listening on http://{}\n{}", bound.address, live.current()));
+    Ok(proxy::run(&Gateway::new(live, admission), bound)?)
+}
+
+pub fn bind(address: SocketAddr) -> Outcome<Bound> {
+    Bound::new(address).map_err(|error| {
+        let cause = match error.kind() {
+            ErrorKind::AddrInUse => "the port is in use".into(),
+            _ => error.to_string(),
+        };
+        format!("can't listen on {address}: {cause}; choose another address with --listen").into()
+    })
+}
+
+fn reload_on_hangup(live: Arc<Live>) -> Outcome {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let mut hangups = runtime.block_on(async { signal(SignalKind::hangup()) })?;
+    thread::Builder::new().name("reload".into()).spawn(move || {
+        while runtime.block_on(hangups.recv()).is_some() {
+            live.reload();
+        }
+    })?;
+    Ok(())
+}

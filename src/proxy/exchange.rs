@@ -1,0 +1,256 @@
+//! One request's state, which its supervisor and its attempts share, and what follows each verdict.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use bytes::Bytes;
+use http::HeaderValue;
+use parking_lot::{Mutex, MutexGuard};
+use pingora::http::ResponseHeader;
+use pingora::upstreams::peer::HttpPeer;
+use pingora::{Error, ErrorType, OrErr, Result};
+use tokio::time::{sleep, timeout};
+
+use super::Gateway;
+use super::attempt::{Attempt, End, Outcome};
+use super::order::{Order, Purpose};
+use super::record::{Served, Tally, Try};
+use crate::admission::{Failure, Time, Verdict};
+use crate::providers::{Resolver, redact};
+use crate::routing::{Go, Journey, Step};
+use crate::wire::{self, Audience, Fault, Output, ReplyReader};
+
+/// The exchange. Only the request's own task takes the lock, so nobody ever waits for it.
+#[derive(Clone)]
+pub struct Shared(Arc<Mutex<Exchange>>);
+
+pub struct Exchange {
+    gateway: Arc<Gateway>,
+    order: Order,
+    journey: Journey,
+    attempt: Option<Attempt>,
+    output: Output,
+    /// What cut the answer that is being continued.
+    first_cut: Option<Fault>,
+    pub ending: Option<Ending>,
+    pub tally: Tally,
+}
+
+/// There is no further attempt.
+pub enum Ending {
+    /// The output holds the rest of the reply.
+    Answered,
+    Forwarded(Bytes, Option<HeaderValue>),
+    Failed(Fault),
+}
+
+impl Shared {
+    pub fn lock(&self) -> MutexGuard<'_, Exchange> {
+        self.0.lock()
+    }
+
+    /// Waits until a target and a key have room, unless this attempt already has them.
+    pub async fn wait_for_lease(&self) -> Result<()> {
+        let mut alarm = None;
+        poll_fn(|cx| {
+            loop {
+                let Some(wait) = self.lock().admit(cx.waker())? else { return Poll::Ready(Ok(())) };
+                std::task::ready!(alarm.insert(Box::pin(sleep(wait))).as_mut().poll(cx));
+            }
+        })
+        .await
+    }
+
+    pub async fn find_peer(&self, resolver: &Arc<Resolver>) -> Result<HttpPeer> {
+        let (provider, endpoint) =
+            self.lock().attempt().map(|it| (it.call.provider.clone(), it.call.endpoint))?;
+        let lookup = timeout(
+            provider.timeouts.connect,
+            resolver.resolve(&provider.endpoints[endpoint].host),
+        );
+        let found = lookup.await.or_err(ErrorType::ConnectTimedout, "DNS")?;
+        let (address, count) = found.or_err(ErrorType::ConnectError, "DNS")?;
+        let mut exchange = self.lock();
+        let attempt = exchange.attempt()?;
+        attempt.aim_at(address, count);
+        Ok(attempt.call.peer(address))
+    }
+}
+
+impl Exchange {
+    pub fn share(gateway: Arc<Gateway>, order: Order, journey: Journey, now: Time) -> Shared {
+        let incoming = &order.incoming;
+        let output = Output::new(Audience {
+            client: incoming.client,
+            stream: incoming.stream,
+            wants_usage: incoming.wants_usage,
+            input_estimate: incoming.input_tokens,
+            resumable: order.resumable,
+            created: now.unix().as_secs(),
+        });
+        let (attempt, first_cut, ending, tally) = Default::default();
+        let exchange = Self { gateway, order, journey, attempt, output, first_cut, ending, tally };
+        Shared(Arc::new(Mutex::new(exchange)))
+    }
+
+    pub fn streams(&self) -> bool {
+        self.order.incoming.stream
+    }
+
+    pub fn attempt(&mut self) -> Result<&mut Attempt> {
+        self.attempt.as_mut().ok_or_else(stop)
+    }
+
+    /// Begins an attempt, or says how long to wait before asking again. Fails if none can follow.
+    fn admit(&mut self, waker: &Waker) -> Result<Option<std::time::Duration>> {
+        while self.attempt.is_none() {
+            let now = self.gateway.admission.now();
+            let step = self.journey.poll(now, waker);
+            self.tally.queued = self.journey.queued();
+            match step {
+                Step::Go(go) => self.begin(go, now),
+                Step::Wait(until) => return Ok(Some(until.since(now))),
+                Step::Refuse(fault) => {
+                    self.ending = Some(Ending::Failed(self.first_cut.take().unwrap_or(fault)));
+                    return Err(stop());
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn begin(&mut self, go: Go, now: Time) {
+        let (call, outgoing) = match self.order.call(&go, self.output.answered()) {
+            Ok(prepared) => prepared,
+            Err(why) => return self.journey.unsuitable(go.lease, why, now),
+        };
+        let Go { target, lease, last_target, .. } = go;
+        let has_events = self.order.purpose == Purpose::Generate || self.streams();
+        let verbatim = outgoing.spliced && !target.settings.quirks.think_tags;
+        let reader = has_events.then(|| ReplyReader::new(call.endpoint().format, verbatim));
+        self.output.begin(&target.model, outgoing.aliases);
+        self.tally.served = Some(Served {
+            target,
+            key: call.key.clone(),
+            dropped: outgoing.dropped.list(),
+            began: now,
+        });
+        self.tally.attempts = self.journey.attempts();
+        self.attempt = Some(Attempt::new(call, lease, reader, self.streams(), last_target));
+    }
+
+    pub fn connected(&mut self) -> Result<()> {
+        let now = self.gateway.admission.now();
+        self.attempt().map(|attempt| attempt.connected(now))
+    }
+
+    pub fn read_head(&mut self, head: &ResponseHeader) -> Result<()> {
+        if head.status.is_informational() {
+            return Ok(());
+        }
+        let now = self.gateway.admission.now();
+        let read = self.attempt()?.read_head(head, now);
+        self.stop_on(read)
+    }
+
+    /// Returns how many bytes are ready for the client.
+    pub fn read_body(&mut self, bytes: &[u8]) -> Result<usize> {
+        let now = self.gateway.admission.now();
+        let read = self.attempt.as_mut().ok_or_else(stop)?.read_body(bytes, &mut self.output, now);
+        if self.tally.first_content.is_none() && self.output.is_committed() {
+            self.tally.first_content = Some(now);
+            if !self.order.resumable {
+                self.order.incoming.release();
+            }
+        }
+        self.stop_on(read).map(|()| self.output.ready())
+    }
+
+    fn stop_on(&mut self, read: Result<(), End>) -> Result<()> {
+        read.map_err(|end| {
+            self.interrupt(end);
+            stop()
+        })
+    }
+
+    /// Notes why the attempt is ending early. The first reason counts.
+    pub fn interrupt(&mut self, end: End) {
+        if let Some(attempt) = &mut self.attempt {
+            attempt.end.get_or_insert(end);
+        }
+    }
+
+    /// Gives the attempt its verdict, frees its lease, and decides whether another follows.
+    pub fn conclude(&mut self, end: Option<End>) {
+        let Some(mut attempt) = self.attempt.take() else { return };
+        attempt.end = attempt.end.take().or(end);
+        let now = self.gateway.admission.now();
+        let outcome = attempt.judge(&mut self.output, now);
+        let used = match &outcome {
+            Outcome::Forwarded(body, _) => wire::forwarded_usage(body).map(|usage| (usage, false)),
+            _ => attempt.usage(self.order.incoming.input_tokens),
+        };
+        let (usage, skipped) = (used.map(|(usage, _)| usage), attempt.skipped());
+        self.tally.add(Try::of(&outcome, skipped), used, now);
+        let ending = match outcome {
+            Outcome::Answered => Ending::Answered,
+            Outcome::Forwarded(body, kind) => {
+                Ending::Forwarded(redact(body, &attempt.call.key), kind)
+            }
+            Outcome::Stale => return self.journey.stale(attempt.lease, now),
+            Outcome::Failed(failure) => {
+                self.journey.failed(attempt.lease, failure.clone(), usage, now);
+                return self.after_failure(failure, usage.unwrap_or_default(), now);
+            }
+        };
+        self.journey.succeeded(attempt.lease, usage, now);
+        self.ending = Some(ending);
+    }
+
+    /// Until the client has any of the reply, the journey says whether there is another attempt.
+    fn after_failure(&mut self, failure: Failure, usage: wire::Usage, now: Time) {
+        if !self.output.is_committed() || failure.verdict == Verdict::Cancelled {
+            return;
+        }
+        let cause = self.first_cut.get_or_insert(failure.fault);
+        if self.output.answered().is_none() {
+            self.ending = Some(Ending::Failed(cause.clone()));
+            return;
+        }
+        self.output.carry(usage);
+        self.journey
+            .resume(self.order.incoming.input_tokens.saturating_add(self.tally.usage.output), now);
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.attempt.as_ref()?.deadline()
+    }
+
+    pub fn has_output(&self) -> bool {
+        self.output.ready() > 0
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.output.is_finished()
+    }
+
+    pub fn take_output(&mut self) -> Bytes {
+        let bytes = self.output.take();
+        match &self.tally.served {
+            Some(served) => redact(bytes, &served.key),
+            None => bytes,
+        }
+    }
+
+    /// The rest of a stream that can only end in an error now.
+    pub fn take_failure(&mut self, fault: &Fault) -> Bytes {
+        self.output.fail(fault);
+        self.take_output()
+    }
+}
+
+/// Ends an attempt's subrequest. The reason is in the exchange.
+fn stop() -> Box<Error> {
+    Error::new(ErrorType::Custom("stopped"))
+}

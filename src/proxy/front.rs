@@ -1,0 +1,120 @@
+//! The client's request: who is calling, and for what.
+
+use std::sync::Arc;
+
+use http::{Method, header};
+use pingora::proxy::Session;
+
+use super::exchange::Exchange;
+use super::order::{Order, Purpose};
+use super::record::Record;
+use super::respond::Responder;
+use super::supervisor::Supervisor;
+use super::{Gateway, body, catalog};
+use crate::clients::Caller;
+use crate::config::Config;
+use crate::routing::{self, Demand, Journey};
+use crate::wire::{Endpoint, Fault, FaultKind, Incoming, Operation, Writer};
+
+/// Answers a request, whatever happens.
+pub async fn serve(gateway: &Arc<Gateway>, session: &mut Session, record: &mut Record) {
+    let config = gateway.config.current();
+    let head = session.req_header();
+    let found = Endpoint::find(&head.uri, &head.headers);
+    let format = found.as_ref().map_or_else(|format| *format, |endpoint| endpoint.client);
+    let mut client = Responder::new(session, format, record, config.timeouts.idle);
+    let answered = match (found, client.head().uri.path().trim_end_matches('/')) {
+        (Ok(endpoint), _) => serve_endpoint(gateway, config, endpoint, &mut client).await,
+        (_, "/healthz" | "/readyz" | "") => client.health().await,
+        (_, path) => {
+            let path = &path[..path.floor_char_boundary(128)];
+            let message = format!("there is no route {path:?}; check the client's base URL");
+            Err(Fault::new(FaultKind::NoSuchPath, message))
+        }
+    };
+    if let Err(fault) = answered {
+        client.refuse(&fault).await;
+    }
+}
+
+async fn serve_endpoint(
+    gateway: &Arc<Gateway>,
+    config: Arc<Config>,
+    Endpoint { client: format, operation }: Endpoint,
+    client: &mut Responder<'_>,
+) -> Result<(), Fault> {
+    let head = client.head();
+    let query = head.uri.query().filter(|_| format.takes_key_in_query());
+    let caller = Caller::identify(&config, &head.headers, query)?;
+    client.record.client = Some(caller.name());
+    let mut answer = Writer::default();
+    match operation {
+        Operation::Generate { model } => {
+            let incoming = Incoming::read(format, model, read_body(client, &config).await?)?;
+            return relay(gateway, config, &caller, incoming, Purpose::Generate, client).await;
+        }
+        Operation::Forward { model, formats, path } => {
+            let incoming = Incoming::read_any(format, model, read_body(client, &config).await?)?;
+            let purpose = Purpose::Forward { formats, path };
+            return relay(gateway, config, &caller, incoming, purpose, client).await;
+        }
+        // Agents ask this dozens of times a turn, so it spends no provider's limits.
+        Operation::CountTokens { model } => {
+            let incoming = Incoming::read_any(format, model, read_body(client, &config).await?)?;
+            caller.check_model(&incoming.model)?;
+            format.write_count(incoming.input_tokens, &mut answer);
+        }
+        Operation::DescribeModel { model } => {
+            let model = match model {
+                Some(model) => model,
+                None => Incoming::read_any(format, None, read_body(client, &config).await?)?.model,
+            };
+            catalog::describe(&config, &caller, &model, format, &mut answer)?;
+        }
+        Operation::ListModels => catalog::list(&config, &caller, format, &mut answer),
+        Operation::Fixed(json) => _ = answer.raw(json),
+    }
+    client.whole(answer.take(), None).await;
+    Ok(())
+}
+
+async fn read_body(client: &mut Responder<'_>, config: &Config) -> Result<bytes::Bytes, Fault> {
+    let head = client.head();
+    if head.method == Method::POST {
+        return body::read(client.session, config.server.max_body).await;
+    }
+    Err(match head.headers.contains_key(header::UPGRADE) {
+        true => Fault::new(FaultKind::UpgradeRefused, "WebSockets aren't served; use POST"),
+        false => Fault::new(FaultKind::MethodNotAllowed, "this route takes only POST"),
+    })
+}
+
+/// Sends a request to a provider, and its reply to the client.
+async fn relay(
+    gateway: &Arc<Gateway>,
+    config: Arc<Config>,
+    caller: &Caller,
+    incoming: Incoming,
+    purpose: Purpose,
+    client: &mut Responder<'_>,
+) -> Result<(), Fault> {
+    caller.check_model(&incoming.model)?;
+    let plan = routing::resolve(&config, &incoming.model)?;
+    client.record.route = Some(plan.route.clone());
+    let demand = Demand {
+        client: caller.name(),
+        input_tokens: incoming.input_tokens,
+        max_output: incoming.max_tokens,
+        body_bytes: incoming.size(),
+        conversation: Some(incoming.conversation),
+        prefer_key: None,
+    };
+    let order = Order::new(incoming, purpose, plan.policy.resume, &client.head().headers);
+    let now = gateway.admission.now();
+    let journey = Journey::new(gateway.admission.clone(), &config, plan, demand, now);
+    let exchange = Exchange::share(gateway.clone(), order, journey, now);
+    let timeouts = config.timeouts;
+    // A stream may outlive many reloads, and needn't keep this snapshot.
+    drop(config);
+    Supervisor::new(gateway, exchange, client, timeouts, now).run().await
+}

@@ -1,0 +1,49 @@
+//! The gateway's `ProxyHttp` service.
+//!
+//! A request's way, in reading order:
+//!
+//! 1. [`phases`]: Pingora's hooks, each a few lines.
+//! 2. [`front`]: who is calling, and for what.
+//! 3. [`supervisor`]: runs attempts until one succeeds, and owns the timers and the client's socket.
+//! 4. [`exchange`]: what the supervisor and its attempts share, and what follows each verdict.
+//! 5. [`attempt`]: one call to one provider, with one key.
+//! 6. [`record`]: what is noted of the request at its end.
+
+mod attempt;
+mod body;
+mod catalog;
+mod exchange;
+mod front;
+mod order;
+mod phases;
+mod record;
+mod respond;
+mod service;
+mod subrequest;
+mod supervisor;
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
+
+pub use service::{Bound, run};
+
+use crate::admission::Admission;
+use crate::config::Live;
+use crate::providers::Resolver;
+
+/// What all requests share.
+pub struct Gateway {
+    config: Arc<Live>,
+    admission: Arc<Admission>,
+    resolver: Arc<Resolver>,
+    /// Set when the service starts.
+    launcher: OnceLock<subrequest::Launcher>,
+    in_flight: AtomicUsize,
+}
+
+impl Gateway {
+    pub fn new(config: Arc<Live>, admission: Arc<Admission>) -> Arc<Self> {
+        let (resolver, launcher, in_flight) = Default::default();
+        Arc::new(Self { config, admission, resolver, launcher, in_flight })
+    }
+}

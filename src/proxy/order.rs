@@ -1,0 +1,98 @@
+//! What the client ordered, and the call that asks one target for it.
+
+use http::{HeaderMap, HeaderValue};
+
+use crate::admission::Repair;
+use crate::providers::Call;
+use crate::routing::{Go, Target};
+use crate::wire::{Destination, Fault, FaultKind, Format, Incoming, Omit, Outgoing};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Generate,
+    /// A call that only providers of one of `formats` take, at `path`.
+    Forward {
+        formats: &'static [Format],
+        path: &'static str,
+    },
+}
+
+pub struct Order {
+    pub incoming: Incoming,
+    pub purpose: Purpose,
+    /// Whether a stream that is cut is to be continued.
+    pub resumable: bool,
+    /// The client's headers that go with its body to a provider of the same format.
+    own_headers: Vec<(&'static str, HeaderValue)>,
+}
+
+impl Order {
+    pub fn new(incoming: Incoming, purpose: Purpose, resume: bool, headers: &HeaderMap) -> Self {
+        let own_headers = incoming.client.own_headers().iter().filter_map(|&name| {
+            let values: Vec<_> = headers.get_all(name).iter().map(HeaderValue::as_bytes).collect();
+            let value = HeaderValue::from_bytes(&values.join(&b',')).ok()?;
+            (!value.is_empty()).then_some((name, value))
+        });
+        let resumable = resume && incoming.stream && purpose == Purpose::Generate;
+        Self { own_headers: own_headers.collect(), incoming, purpose, resumable }
+    }
+
+    /// The call for the target and key of `go`. `answered` is the text that it is to continue.
+    pub fn call(&self, go: &Go, answered: Option<&str>) -> Result<(Call, Outgoing), Fault> {
+        let Target { provider, model, settings } = &go.target;
+        let endpoint = self.choose_endpoint(&go.target)?;
+        let mut to = Destination {
+            format: provider.endpoints[endpoint].format,
+            model,
+            quirks: &settings.quirks,
+            max_output: settings.max_output,
+            omit: Omit::default(),
+            answered,
+        };
+        go.repairs.iter().for_each(|repair| apply(*repair, &mut to));
+        let (path, mut outgoing) = match self.purpose {
+            Purpose::Generate => (
+                to.format.upstream().path(model, self.incoming.stream),
+                self.incoming.prepare(&to)?,
+            ),
+            Purpose::Forward { path, .. } => (to.path(path), self.incoming.prepare_any(&to)),
+        };
+        let call = Call {
+            provider: provider.clone(),
+            endpoint,
+            key: go.lease.key().clone(),
+            path,
+            headers: if outgoing.spliced { self.own_headers.clone() } else { Vec::new() },
+            body: std::mem::take(&mut outgoing.body),
+        };
+        Ok((call, outgoing))
+    }
+
+    /// The client's own format needs no translation, so it is used wherever it is served.
+    fn choose_endpoint(&self, Target { provider, settings, .. }: &Target) -> Result<usize, Fault> {
+        let serving =
+            |format| provider.endpoints.iter().position(|endpoint| endpoint.format == format);
+        match self.purpose {
+            Purpose::Generate => {
+                Ok(serving(settings.format.unwrap_or(self.incoming.client.format())).unwrap_or(0))
+            }
+            Purpose::Forward { formats, .. } => formats.iter().copied().find_map(serving).ok_or_else(|| {
+                let (provider, format) = (&provider.name, self.incoming.client.format());
+                let message = format!("this route isn't translated, and {provider} doesn't serve the {format} format; use another model");
+                Fault::new(FaultKind::Invalid, message)
+            }),
+        }
+    }
+}
+
+fn apply(repair: Repair, to: &mut Destination<'_>) {
+    match repair {
+        Repair::StripReasoning => to.omit.seals = true,
+        Repair::NoPrefill => to.omit.prefill = true,
+        Repair::NoStreamOptions => to.omit.stream_options = true,
+        Repair::NoReasoningSwitch => to.omit.reasoning_switch = true,
+        Repair::MaxTokens(most) => {
+            to.max_output = Some(to.max_output.map_or(most, |known| known.min(most)))
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Runs an attempt as a Pingora subrequest, inside its supervisor's task.
+//!
+//! This is the only module that uses the subrequest API. An attempt's request and reply travel in
+//! the exchange; the subrequest's own channels carry a placeholder body and a brake.
+
+use std::future::poll_fn;
+use std::io::Cursor;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use parking_lot::Mutex;
+use pingora::http::ResponseHeader;
+use pingora::protocols::http::subrequest::server::SubrequestHandle;
+use pingora::protocols::http::{HttpTask, ServerSession};
+use pingora::proxy::subrequest::{BodyMode, Ctx};
+use pingora::proxy::{Session, Subrequest, SubrequestSpawner};
+
+use super::exchange::Shared;
+
+/// No header of the client's is in it, so none goes upstream by accident.
+const TEMPLATE: &[u8] = b"POST / HTTP/1.1\r\ncontent-length: 1\r\n\r\n";
+const PLACEHOLDER: Bytes = Bytes::from_static(b".");
+/// With this much ready for the client, it is written before more is read.
+const BATCH_BYTES: usize = 32 << 10;
+/// How often an attempt is polled in a row, before other tasks get their turn.
+const BATCH_TURNS: usize = 256;
+/// How long a cancelled attempt may take to close its stream in good order.
+const CANCEL_TIME: Duration = Duration::from_millis(100);
+
+pub struct Launcher {
+    spawner: SubrequestSpawner,
+    template: ServerSession,
+}
+
+impl Launcher {
+    pub async fn new(proxy: Arc<dyn Subrequest + Send + Sync>) -> pingora::Result<Self> {
+        let mut template = ServerSession::new_http1(Box::new(Cursor::new(TEMPLATE.to_vec())));
+        template.read_request().await?;
+        Ok(Self { spawner: SubrequestSpawner::new(proxy), template })
+    }
+
+    pub fn launch(&self, exchange: Shared) -> Running {
+        let context = Ctx::builder().body_mode(BodyMode::ExpectBody).user_ctx(Box::new(exchange));
+        let (subrequest, handle) = self.spawner.create_subrequest(&self.template, context.build());
+        // The channel is new, so it has room.
+        _ = handle.tx.try_send(HttpTask::Body(Some(PLACEHOLDER), true));
+        let wakes = Arc::<Wakes>::default();
+        Running {
+            attempt: Box::pin(tokio::task::unconstrained(subrequest.run())),
+            handle,
+            waker: wakes.clone().into(),
+            wakes,
+        }
+    }
+}
+
+/// The exchange that a session is an attempt of, if it is one.
+pub fn exchange_of(session: &Session) -> Option<Shared> {
+    session.subrequest_ctx.as_ref()?.user_ctx()?.downcast_ref::<Shared>().cloned()
+}
+
+/// Nobody reads the subrequest's own reply, so it keeps no header that would frame or end it.
+pub fn discard_head(head: &mut ResponseHeader) {
+    if !head.status.is_informational()
+        && let Ok(bare) = ResponseHeader::build_no_case(StatusCode::OK, Some(2))
+    {
+        *head = bare;
+    }
+}
+
+/// What an attempt hands on in place of body bytes. These fill its channel and so halt it, which
+/// bounds the output that waits for the client.
+pub fn brake(ready_bytes: usize) -> Option<Bytes> {
+    (ready_bytes >= BATCH_BYTES).then_some(PLACEHOLDER)
+}
+
+pub struct Running {
+    attempt: Pin<Box<dyn Future<Output = ()> + Send>>,
+    handle: SubrequestHandle,
+    wakes: Arc<Wakes>,
+    waker: Waker,
+}
+
+impl Running {
+    /// Lets the attempt do all that it can right now, so that events that arrive together leave
+    /// together. Ready when it has ended.
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.wakes.begin(cx.waker());
+        for _ in 0..BATCH_TURNS {
+            if self.attempt.as_mut().poll(&mut Context::from_waker(&self.waker)).is_ready() {
+                return Poll::Ready(());
+            }
+            let mut braked = false;
+            while let Ok(task) = self.handle.rx.try_recv() {
+                braked |= matches!(task, HttpTask::Body(Some(_), _));
+            }
+            if braked {
+                break;
+            }
+            if !self.wakes.go_on() {
+                return Poll::Pending;
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    /// Closes the upstream request. Once it is connected, a bare drop could lose a shared HTTP/2
+    /// connection, so the attempt is told that its client has left.
+    pub async fn cancel(self, connected: bool) {
+        let Self { mut attempt, handle, .. } = self;
+        drop(handle);
+        if connected {
+            _ = tokio::time::timeout(CANCEL_TIME, poll_fn(|cx| attempt.as_mut().poll(cx))).await;
+        }
+    }
+}
+
+/// An attempt's halves wake each other through channels. While it is being polled, this turns such
+/// a wake into another turn of the loop, instead of a trip through the scheduler.
+#[derive(Default)]
+struct Wakes(Mutex<WakeState>);
+
+#[derive(Default)]
+struct WakeState {
+    polling: bool,
+    woken: bool,
+    task: Option<Waker>,
+}
+
+impl Wakes {
+    fn begin(&self, task: &Waker) {
+        let mut state = self.0.lock();
+        (state.polling, state.woken) = (true, false);
+        if !state.task.as_ref().is_some_and(|known| known.will_wake(task)) {
+            state.task = Some(task.clone());
+        }
+    }
+
+    /// Whether it was woken during the last turn. If not, the polling is over.
+    fn go_on(&self) -> bool {
+        let mut state = self.0.lock();
+        state.polling = std::mem::take(&mut state.woken);
+        state.polling
+    }
+}
+
+impl Wake for Wakes {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        let mut state = self.0.lock();
+        state.woken = true;
+        if let (false, Some(task)) = (state.polling, &state.task) {
+            task.wake_by_ref();
+        }
+    }
+}
