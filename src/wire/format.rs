@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 
 use super::codec::UpstreamFormat;
-use super::{anthropic, chat, responses};
+use super::{anthropic, chat, gemini, responses};
 
 /// A way to ask a model for a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -17,10 +17,12 @@ pub enum Format {
     Responses,
     /// Anthropic Messages.
     Anthropic,
+    /// Google's `generateContent`.
+    Gemini,
 }
 
 impl Format {
-    pub const ALL: [Self; 3] = [Self::Chat, Self::Responses, Self::Anthropic];
+    pub const ALL: [Self; 4] = [Self::Chat, Self::Responses, Self::Anthropic, Self::Gemini];
 
     /// The name in a config file.
     pub fn name(self) -> &'static str {
@@ -28,12 +30,16 @@ impl Format {
             Self::Chat => "chat",
             Self::Responses => "responses",
             Self::Anthropic => "anthropic",
+            Self::Gemini => "gemini",
         }
     }
 
     /// What a provider's base URL ends in, when it is given without a version.
     pub fn version_path(self) -> &'static str {
-        "/v1"
+        match self {
+            Self::Gemini => "/v1beta",
+            _ => "/v1",
+        }
     }
 
     pub fn upstream(self) -> &'static dyn UpstreamFormat {
@@ -41,6 +47,7 @@ impl Format {
             Self::Chat => &chat::Chat,
             Self::Responses => &responses::Responses,
             Self::Anthropic => &anthropic::Anthropic,
+            Self::Gemini => &gemini::Gemini::Whole,
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod anthropic;
 mod chat;
+mod gemini;
 mod responses;
 
 mod codec;

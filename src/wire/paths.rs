@@ -7,6 +7,7 @@ use super::Format;
 use super::anthropic::Anthropic;
 use super::chat::Chat;
 use super::codec::{ClientFormat, Endpoint, Operation};
+use super::gemini::{self, Gemini};
 use super::responses::Responses;
 
 const OPENAI_FORMATS: &[Format] = &[Format::Chat, Format::Responses];
@@ -34,15 +35,19 @@ impl Endpoint {
             }
             "/messages" => (&Anthropic, Operation::Generate { model: None }),
             "/messages/count_tokens" => (&Anthropic, Operation::CountTokens { model: None }),
-            "/models" => (by_headers(headers), Operation::ListModels),
+            "/models" => (caller(uri, headers), Operation::ListModels),
             _ if let Some(name) = path.strip_prefix("/models/") => {
-                let model = Some(percent_decode_str(name).decode_utf8_lossy().into_owned());
-                (by_headers(headers), Operation::DescribeModel { model })
+                let name = percent_decode_str(name).decode_utf8_lossy();
+                if let Some(endpoint) = gemini::endpoint(&name, uri) {
+                    return Ok(endpoint);
+                }
+                let model = Some(name.into_owned());
+                (caller(uri, headers), Operation::DescribeModel { model })
             }
             _ if let Some(path) = OPENAI_FORWARDED.into_iter().find(|known| *known == path) => {
                 (&Chat, Operation::Forward { model: None, formats: OPENAI_FORMATS, path })
             }
-            _ => return Err(by_headers(headers)),
+            _ => return Err(caller(uri, headers)),
         };
         Ok(Self { client, operation })
     }
@@ -51,7 +56,7 @@ impl Endpoint {
 /// Base URLs get typed with and without `/v1`, and SDKs add their own.
 fn unversioned(path: &str) -> &str {
     let mut path = path.trim_end_matches('/');
-    while let Some(rest) = ["/v1", "/"]
+    while let Some(rest) = ["/v1", "/v1beta", "/v1alpha", "/"]
         .iter()
         .find_map(|prefix| path.strip_prefix(prefix).filter(|rest| rest.starts_with('/')))
     {
@@ -61,6 +66,12 @@ fn unversioned(path: &str) -> &str {
 }
 
 /// The format of a client whose path doesn't give it away.
-fn by_headers(headers: &HeaderMap) -> &'static dyn ClientFormat {
-    if headers.contains_key("anthropic-version") { &Anthropic } else { &Chat }
+fn caller(uri: &Uri, headers: &HeaderMap) -> &'static dyn ClientFormat {
+    if headers.contains_key("anthropic-version") {
+        &Anthropic
+    } else if gemini::is_caller(uri, headers) {
+        &Gemini::Whole
+    } else {
+        &Chat
+    }
 }

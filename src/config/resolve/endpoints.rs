@@ -134,10 +134,10 @@ fn locate(format: Format, url: &str, auth: Option<Auth>) -> Checked<Endpoint> {
 }
 
 fn usual_auth(format: Format) -> Auth {
-    if format == Format::Anthropic {
-        Auth::Header(HeaderName::from_static("x-api-key"))
-    } else {
-        Auth::Bearer
+    match format {
+        Format::Anthropic => Auth::Header(HeaderName::from_static("x-api-key")),
+        Format::Gemini => Auth::Header(HeaderName::from_static("x-goog-api-key")),
+        _ => Auth::Bearer,
     }
 }
 

@@ -275,6 +275,8 @@ fn write_sampling(request: &Request<'_>, thinks: bool, out: &mut Writer, dropped
         match name {
             _ if thinks => dropped.add(name),
             "temperature" if !at_most_one(value) => _ = out.field(name, 1),
+            // Some clients write it as `40.0`.
+            "top_k" if let Some(count) = value.count() => _ = out.field(name, count),
             _ => _ = out.field(name, value),
         }
     }

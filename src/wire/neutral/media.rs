@@ -22,6 +22,17 @@ pub enum MediaKind {
     Document,
 }
 
+impl MediaKind {
+    pub fn of(media_type: &str) -> Self {
+        match media_type.get(..5) {
+            Some("image") => Self::Image,
+            Some("audio") => Self::Audio,
+            Some("video") => Self::Video,
+            _ => Self::Document,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub enum Source<'a> {
     Inline { media_type: Text<'a>, base64: Text<'a> },
@@ -30,12 +41,7 @@ pub enum Source<'a> {
 
 impl<'a> Media<'a> {
     pub fn inline(media_type: Text<'a>, base64: Text<'a>) -> Self {
-        let kind = match media_type.raw().get(..5) {
-            Some("image") => MediaKind::Image,
-            Some("audio") => MediaKind::Audio,
-            Some("video") => MediaKind::Video,
-            _ => MediaKind::Document,
-        };
+        let kind = MediaKind::of(media_type.raw());
         Self { kind, source: Source::Inline { media_type, base64 }, filename: None, detail: None }
     }
 

@@ -11,7 +11,8 @@ use super::kit::*;
 use crate::wire::{FaultKind, Format};
 
 /// The only things for which a recorded request may be refused: the target has no such thing.
-const UNTRANSLATABLE: &[&str] = &["file_id", "container_upload", "audio", "n"];
+const UNTRANSLATABLE: &[&str] =
+    &["file_id", "container_upload", "audio", "n", "cachedContent", "fileData"];
 
 /// Runs `check` on each exchange, and then fails with the names of all that it failed on.
 fn for_each_exchange(check: impl Fn(Format, &Value)) {

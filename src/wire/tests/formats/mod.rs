@@ -5,6 +5,7 @@
 
 mod anthropic;
 mod chat;
+mod gemini;
 mod responses;
 
 use serde_json::Value;
@@ -17,6 +18,7 @@ pub fn rules(format: Format) -> &'static dyn Rules {
         Format::Chat => &chat::Chat,
         Format::Responses => &responses::Responses,
         Format::Anthropic => &anthropic::Anthropic,
+        Format::Gemini => &gemini::Gemini,
     }
 }
 

@@ -1,0 +1,170 @@
+//! A Gemini reply, streamed or whole, into events. A whole reply has the shape of one chunk.
+
+use super::names::Fields;
+use super::partial::PartialArguments;
+use super::signature;
+use crate::wire::Usage;
+use crate::wire::codec::ReplyDecoder;
+use crate::wire::json::{Json, Text, Writer};
+use crate::wire::neutral::{Event, Stop};
+
+type Emit<'e> = &'e mut dyn FnMut(Event<'_>);
+
+#[derive(Default)]
+pub struct Decoder {
+    has_started: bool,
+    calls: usize,
+    /// The arguments of the last call, while more of them are to come.
+    partial: Option<PartialArguments>,
+    counts: Counts,
+}
+
+/// Running totals, as the format has them: only `cached` is part of another.
+#[derive(Default)]
+struct Counts {
+    prompt: u64,
+    tool_prompt: u64,
+    cached: u64,
+    answer: u64,
+    thoughts: u64,
+}
+
+impl ReplyDecoder for Decoder {
+    /// No event ends a stream, and usage may follow the finish reason: the body's end is its end.
+    fn decode(&mut self, _name: &str, chunk: Json<'_>, emit: Emit<'_>) {
+        if !chunk.get("error").is_empty() {
+            return emit(Event::Error(chunk.raw()));
+        }
+        if !std::mem::replace(&mut self.has_started, true) {
+            let text = |name| chunk.field(name).text().unwrap_or_default();
+            emit(Event::Start { id: text("responseId"), model: text("modelVersion") });
+        }
+        if let Some(usage) = chunk.field("usageMetadata").present() {
+            emit(Event::Usage(self.counts.update(usage)));
+        }
+        let is_first = |candidate: &Json<'_>| candidate.get("index").count().unwrap_or(0) == 0;
+        if let Some(candidate) = chunk.get("candidates").items().find(is_first) {
+            candidate.get("content").get("parts").items().for_each(|part| self.part(part, emit));
+            self.finish(candidate, emit);
+        }
+        if is_blocked(chunk) {
+            emit(Event::Stop(Stop::Filter));
+        }
+    }
+}
+
+/// Whether the prompt was refused. Such a reply has no candidate.
+pub fn is_blocked(chunk: Json<'_>) -> bool {
+    is_given(chunk.field("promptFeedback").field("blockReason"))
+}
+
+/// Whether an enum's value says anything.
+pub fn is_given(value: Json<'_>) -> bool {
+    !value.is_empty() && !value.word().ends_with("_UNSPECIFIED")
+}
+
+impl Decoder {
+    fn part(&mut self, part: Json<'_>, emit: Emit<'_>) {
+        let (call, text) = (part.field("functionCall").present(), part.get("text").text());
+        let is_said = |(key, _): (Json<'_>, _)| !key.word().starts_with("thought");
+        if call.is_none() && text.is_none() && part.entries().any(is_said) {
+            // Its signature is of no use without it.
+            return emit(Event::Foreign);
+        }
+        let is_thought = part.get("thought").bool() == Some(true);
+        let (thought, text) = if is_thought { (text, None) } else { (None, text) };
+        thought.into_iter().for_each(|thought| emit(Event::Reasoning(thought)));
+        signature::read_own(part).into_iter().for_each(|seal| emit(Event::Seal(seal)));
+        text.into_iter().for_each(|text| emit(Event::Text(text)));
+        call.into_iter().for_each(|call| self.call(call, emit));
+    }
+
+    fn call(&mut self, call: Json<'_>, emit: Emit<'_>) {
+        if let Some(name) = call.get("name").filled_text() {
+            self.end_call(None, emit);
+            emit(Event::Call { id: call.get("id").text().unwrap_or_default(), name });
+            self.calls += 1;
+            self.partial = Some(PartialArguments::default());
+        }
+        let Some(partial) = &mut self.partial else { return };
+        if call.field("partialArgs").items().any(|piece| partial.add(piece).is_none()) {
+            return fail(502, "the model's `partialArgs` don't add up to a call", emit);
+        }
+        let whole = Some(call.get("args")).filter(|arguments| !arguments.is_empty());
+        if whole.is_some() || call.field("willContinue").bool() != Some(true) {
+            self.end_call(whole, emit);
+        }
+    }
+
+    fn end_call(&mut self, whole: Option<Json<'_>>, emit: Emit<'_>) {
+        let Some(partial) = self.partial.take() else { return };
+        let call = self.calls - 1;
+        let json = whole.map(Json::compact).or_else(|| partial.finish().map(Into::into));
+        emit(Event::Arguments { call, piece: Text::plain(json.unwrap_or("{}".into())) });
+        emit(Event::CallEnd { call });
+    }
+
+    fn finish(&mut self, candidate: Json<'_>, emit: Emit<'_>) {
+        let reason = candidate.field("finishReason");
+        let failed = |code, emit| {
+            let why = candidate.field("finishMessage").string().unwrap_or_default();
+            fail(code, format!("the model stopped with {}. {why}", reason.word()).trim_end(), emit);
+        };
+        let stop = match reason.word() {
+            _ if !is_given(reason) => return,
+            "MAX_TOKENS" | "CONTINUATION" | "TOO_MANY_TOOL_CALLS" => Stop::Length,
+            "SAFETY"
+            | "RECITATION"
+            | "LANGUAGE"
+            | "BLOCKLIST"
+            | "PROHIBITED_CONTENT"
+            | "SPII"
+            | "IMAGE_SAFETY"
+            | "IMAGE_PROHIBITED_CONTENT"
+            | "IMAGE_RECITATION"
+            | "MODEL_ARMOR"
+            | "ESCALATION"
+            | "PUP_LIMITED_DISABLED" => Stop::Filter,
+            "MALFORMED_FUNCTION_CALL" | "MALFORMED_RESPONSE" | "ERROR" => return failed(502, emit),
+            "UNEXPECTED_TOOL_CALL" if self.calls == 0 => return failed(502, emit),
+            "MISSING_THOUGHT_SIGNATURE" => return failed(400, emit),
+            _ => Stop::End,
+        };
+        if stop == Stop::End {
+            self.end_call(None, emit);
+        } else if self.partial.take().is_some() {
+            // The call was cut off, and must not pass for one without arguments.
+            emit(Event::Arguments { call: self.calls - 1, piece: Text::escaped("{") });
+        }
+        emit(Event::Stop(stop));
+    }
+}
+
+fn fail(code: u64, message: &str, emit: Emit<'_>) {
+    emit(Event::Error(&Writer::render(|out| {
+        out.object(|out| {
+            out.key("error").object(|out| _ = out.field("code", code).field("message", message));
+        });
+    })));
+}
+
+impl Counts {
+    fn update(&mut self, given: Json<'_>) -> Usage {
+        for (total, name) in [
+            (&mut self.prompt, "promptTokenCount"),
+            (&mut self.tool_prompt, "toolUsePromptTokenCount"),
+            (&mut self.cached, "cachedContentTokenCount"),
+            (&mut self.answer, "candidatesTokenCount"),
+            (&mut self.thoughts, "thoughtsTokenCount"),
+        ] {
+            *total = given.field(name).count().unwrap_or(*total);
+        }
+        Usage {
+            input: self.prompt.saturating_add(self.tool_prompt),
+            cached: self.cached,
+            cache_write: 0,
+            output: self.answer.saturating_add(self.thoughts),
+            reasoning: self.thoughts,
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Google's Gemini API: `generateContent` and its kin.
+
+mod decode_reply;
+mod decode_request;
+mod decode_settings;
+mod encode_reply;
+mod encode_request;
+mod names;
+mod partial;
+mod parts;
+mod routes;
+mod schema;
+mod signature;
+mod splice;
+
+use std::borrow::Cow;
+
+pub use routes::{endpoint, is_caller};
+
+use self::encode_reply::Stream;
+use self::names::Fields;
+use super::codec::{
+    ClientFormat, Glance, ModelCard, Relay, ReplyDecoder, StreamEncoder, UpstreamFormat,
+};
+use super::json::{Edits, Json, Raw, Writer};
+use super::neutral::{Reply, Request};
+use super::request::{Destination, Dropped, IdRule};
+use super::{Fault, Format};
+
+/// The format, by the way that a reply is sent. The path says which, not the body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gemini {
+    Whole,
+    /// Server-sent events, for `alt=sse`.
+    Events,
+    /// One JSON array, an item at a time.
+    Array,
+}
+
+impl ClientFormat for Gemini {
+    fn format(&self) -> Format {
+        Format::Gemini
+    }
+
+    fn glance<'a>(&self, body: Json<'a>) -> Result<Glance<'a>, Fault> {
+        // `countTokens` may hold a whole request.
+        let body = body.field("generateContentRequest").or(body);
+        let first = body.get("contents").one_or_many().next().filter(|first| first.is_object());
+        let first = first.ok_or_else(|| Fault::field("contents", "must be a list of messages"))?;
+        Ok(Glance {
+            model: Json::ABSENT,
+            stream: *self != Self::Whole,
+            wants_usage: true,
+            max_tokens: body.field("generationConfig").field("maxOutputTokens").count(),
+            conversation: Json::ABSENT,
+            opening: [body.field("systemInstruction"), first],
+        })
+    }
+
+    fn decode<'a>(&self, body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, Fault> {
+        decode_request::decode(body, dropped)
+    }
+
+    fn splice(
+        &self,
+        body: Json<'_>,
+        to: &Destination<'_>,
+        edits: &mut Edits,
+        dropped: &mut Dropped,
+    ) {
+        splice::splice(body, to, edits, dropped);
+    }
+
+    fn encoder(&self, _wants_usage: bool) -> Box<dyn StreamEncoder> {
+        Box::new(encode_reply::Encoder::new(*self))
+    }
+
+    fn relay(&self, _wants_usage: bool) -> Box<dyn Relay> {
+        Box::new(Stream::new(*self))
+    }
+
+    fn write_reply(&self, reply: &Reply, out: &mut Writer) {
+        encode_reply::write_reply(reply, out);
+    }
+
+    fn write_error(&self, fault: &Fault, out: &mut Writer) {
+        encode_reply::write_error(fault, out);
+    }
+
+    fn write_models(&self, models: &[ModelCard<'_>], out: &mut Writer) {
+        out.object(|out| _ = out.key("models").array(models, |out, m| self.write_model(m, out)));
+    }
+
+    fn write_model(&self, model: &ModelCard<'_>, out: &mut Writer) {
+        out.object(|out| {
+            out.field("name", format!("models/{}", model.name)).field("displayName", model.name);
+            out.optional("inputTokenLimit", model.context_window);
+            out.optional("outputTokenLimit", model.max_output);
+            out.field("supportedGenerationMethods", Raw(r#"["generateContent","countTokens"]"#));
+        });
+    }
+
+    fn write_count(&self, tokens: u64, out: &mut Writer) {
+        out.object(|out| _ = out.field("totalTokens", tokens));
+    }
+
+    fn stream_type(&self) -> &'static str {
+        if *self == Self::Events { "text/event-stream" } else { "application/json" }
+    }
+
+    /// Google's clients fail on a comment. White space also suits an array.
+    fn keep_alive(&self) -> &'static str {
+        "\n\n"
+    }
+}
+
+impl UpstreamFormat for Gemini {
+    fn path(&self, model: &str, stream: bool) -> Cow<'static, str> {
+        let method = if stream { "streamGenerateContent?alt=sse" } else { "generateContent" };
+        format!("/models/{}:{method}", routes::escaped(model)).into()
+    }
+
+    fn ids(&self) -> IdRule {
+        IdRule::Word
+    }
+
+    fn encode(
+        &self,
+        request: &Request<'_>,
+        to: &Destination<'_>,
+        out: &mut Writer,
+        dropped: &mut Dropped,
+    ) -> Result<(), Fault> {
+        encode_request::encode(request, to, out, dropped)
+    }
+
+    fn decoder(&self) -> Box<dyn ReplyDecoder> {
+        Box::<decode_reply::Decoder>::default()
+    }
+
+    fn streams_json(&self) -> bool {
+        true
+    }
+
+    fn arguments_field(&self) -> &'static str {
+        "\"functionCall\""
+    }
+}

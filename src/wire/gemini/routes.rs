@@ -1,0 +1,51 @@
+//! Paths, which name the model and then, after a colon, the method.
+
+use std::fmt::Display;
+
+use http::{HeaderMap, Uri};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::Gemini;
+use crate::wire::Format;
+use crate::wire::codec::{Endpoint, Operation};
+
+const UNSAFE_IN_A_NAME: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'@');
+
+/// What `/models/{name}` asks for, if `name` ends in a method. A model's own name may hold colons.
+pub fn endpoint(name: &str, uri: &Uri) -> Option<Endpoint> {
+    let (model, method) = name.rsplit_once(':')?;
+    let model = Some(model.to_owned());
+    let forward = |model, path| Operation::Forward { model, formats: &[Format::Gemini], path };
+    let (client, operation) = match method {
+        "generateContent" => (&Gemini::Whole, Operation::Generate { model }),
+        "streamGenerateContent" => {
+            let wants_events = parameters(uri).any(|pair| matches!(pair, "alt=sse" | "$alt=sse"));
+            let client = if wants_events { &Gemini::Events } else { &Gemini::Array };
+            (client, Operation::Generate { model })
+        }
+        "countTokens" => (&Gemini::Whole, Operation::CountTokens { model }),
+        "embedContent" => (&Gemini::Whole, forward(model, "/models/{model}:embedContent")),
+        "batchEmbedContents" => {
+            (&Gemini::Whole, forward(model, "/models/{model}:batchEmbedContents"))
+        }
+        _ => return None,
+    };
+    Some(Endpoint { client, operation })
+}
+
+/// Whether a request to a path that several formats share comes from a client of this one.
+pub fn is_caller(uri: &Uri, headers: &HeaderMap) -> bool {
+    headers.contains_key("x-goog-api-key")
+        || parameters(uri).any(|pair| pair.starts_with("key="))
+        || uri.path().split('/').any(|segment| matches!(segment, "v1beta" | "v1alpha"))
+}
+
+fn parameters(uri: &Uri) -> impl Iterator<Item = &str> {
+    uri.query().unwrap_or_default().split('&')
+}
+
+/// A model's name as one segment of a path, in which it can name no other resource or method.
+pub fn escaped(model: &str) -> impl Display {
+    utf8_percent_encode(model.strip_prefix("models/").unwrap_or(model), UNSAFE_IN_A_NAME)
+}
