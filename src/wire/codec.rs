@@ -29,6 +29,11 @@ pub trait ClientFormat: Sync {
         dropped: &mut Dropped,
     );
 
+    /// Whether a body has tools whose calls would lose their form in the neutral model.
+    fn has_native_tools(&self, _body: Json<'_>) -> bool {
+        false
+    }
+
     /// Names the model in the body of an [`Operation::Forward`].
     fn name_model(&self, body: Json<'_>, to: &Destination<'_>, edits: &mut Edits) {
         to.name_model(body, edits);

@@ -132,7 +132,7 @@ impl Output {
 
     /// A stream that may be continued is written by keyweir, which then knows where it stands.
     pub(super) fn relay_stream(&mut self) {
-        if !self.audience.resumable {
+        if !self.audience.resumable || self.aliases.native {
             self.way = Way::RelayStream(self.audience.client.relay(self.audience.wants_usage));
         }
     }

@@ -91,7 +91,7 @@ impl Incoming {
         let (body, aliases) = match spliced {
             true => (
                 self.edited(|root, edits| self.client.splice(root, to, edits, &mut dropped)),
-                ToolAliases::default(),
+                ToolAliases::unchanged(self.client.has_native_tools(self.root())),
             ),
             false => self.translate(to, &mut dropped)?,
         };

@@ -13,12 +13,21 @@ const FREEFORM_SCHEMA: &str = r#"{"type":"object","properties":{"input":{"type":
 
 /// The tools that a provider knows in another way than the client does, by the provider's name.
 #[derive(Debug, Default)]
-pub struct ToolAliases(HashMap<String, (ToolName<'static>, bool)>);
+pub struct ToolAliases {
+    originals: HashMap<String, (ToolName<'static>, bool)>,
+    /// The provider got tools that only its format has, so its reply must be handed on as it is.
+    pub native: bool,
+}
 
 impl ToolAliases {
+    /// For a request whose tools went as the client wrote them.
+    pub fn unchanged(native: bool) -> Self {
+        Self { native, ..Self::default() }
+    }
+
     /// The client's name for a tool, and whether the tool is freeform.
     pub fn original(&self, name: Text<'_>) -> (ToolName<'static>, bool) {
-        self.0.get(name.raw()).cloned().unwrap_or_else(|| (name.into_owned().into(), false))
+        self.originals.get(name.raw()).cloned().unwrap_or_else(|| (name.into_owned().into(), false))
     }
 }
 
@@ -32,7 +41,7 @@ pub fn legalize(request: &mut Request<'_>) -> ToolAliases {
             let ToolName { namespace, name } = original.unwrap_or_else(|| tool.name.clone());
             let owned =
                 ToolName { namespace: namespace.map(Text::into_owned), name: name.into_owned() };
-            aliases.0.insert(tool.name.name.raw().to_owned(), (owned, freeform));
+            aliases.originals.insert(tool.name.name.raw().to_owned(), (owned, freeform));
         }
     }
     for part in request.messages.iter_mut().flat_map(|message| &mut message.parts) {

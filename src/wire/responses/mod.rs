@@ -60,6 +60,10 @@ impl ClientFormat for Responses {
         splice::splice(body, to, edits, dropped);
     }
 
+    fn has_native_tools(&self, body: Json<'_>) -> bool {
+        tools::declared(body).any(|tool| tool.get("type").word() != "function")
+    }
+
     fn encoder(&self, _wants_usage: bool) -> Box<dyn StreamEncoder> {
         Box::<encode_reply::Encoder>::default()
     }

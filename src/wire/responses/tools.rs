@@ -19,18 +19,24 @@ pub fn name_in<'a>(field: &str, holder: Json<'a>) -> Result<ToolName<'a>, Fault>
     Ok(ToolName { namespace, name: read::text(field, holder.get("name"))? })
 }
 
-/// Reads `tools`, the tools that items of `input` add, and `tool_choice`.
+/// The entries of `tools`, and those that items of `input` add.
+pub fn declared(body: Json<'_>) -> impl Iterator<Item = Json<'_>> {
+    let adding = body.get("input").items().filter(|item| {
+        matches!(item.get("type").word(), "additional_tools" | "tool_search_output")
+    });
+    [body].into_iter().chain(adding).flat_map(|holder| holder.get("tools").items())
+}
+
+/// Reads the tools and `tool_choice`.
 pub fn decode<'a>(
     body: Json<'a>,
     request: &mut Request<'a>,
     dropped: &mut Dropped,
 ) -> Result<(), Fault> {
-    let declared = body.get("tools").present().map(|tools| read::list("tools", tools));
-    let added = body.get("input").items().filter(|item| {
-        matches!(item.get("type").word(), "additional_tools" | "tool_search_output")
-    });
-    let added = added.flat_map(|item| item.get("tools").items());
-    for tool in declared.transpose()?.into_iter().flatten().chain(added) {
+    if !body.get("tools").is_null() && !body.get("tools").is_array() {
+        return Err(Fault::field("tools", "must be a list"));
+    }
+    for tool in declared(body) {
         match tool.get("type").word() {
             "namespace" => add_namespace(tool, &mut request.tools, dropped)?,
             _ => request.tools.extend(read_tool(tool, dropped)?),

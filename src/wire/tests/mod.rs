@@ -4,3 +4,4 @@ mod formats;
 mod kit;
 
 mod corpus;
+mod responses;
