@@ -4,6 +4,7 @@
 
 mod cli;
 
+mod demo;
 mod proxy;
 
 mod clients;

@@ -26,10 +26,10 @@ struct Waiting {
     dropped: u64,
 }
 
-/// Logs at the level that `KEYWEIR_LOG` names.
-pub fn start() -> Outcome {
+/// Logs at the level that `KEYWEIR_LOG` names, or else at `usual`.
+pub fn start(usual: LevelFilter) -> Outcome {
     let level = match std::env::var("KEYWEIR_LOG").as_deref().map(str::trim) {
-        Err(_) | Ok("") => LevelFilter::INFO,
+        Err(_) | Ok("") => usual,
         Ok(name) => {
             name.parse().map_err(|_| "KEYWEIR_LOG must be off, error, warn, info or debug")?
         }

@@ -1,5 +1,6 @@
 //! The commands, and the start of the process.
 
+mod demo;
 mod log;
 mod serve;
 
@@ -28,6 +29,8 @@ struct Cli {
 enum Command {
     /// Run the gateway (the default)
     Serve,
+    /// Run the gateway against simulated providers, with no key and no network
+    Demo,
     /// Check the config, and print what it sets up
     Check,
 }
@@ -61,6 +64,7 @@ pub fn run() -> ExitCode {
     let Cli { command, options } = Cli::parse();
     let outcome = match command.unwrap_or(Command::Serve) {
         Command::Serve => options.source().and_then(serve::serve),
+        Command::Demo => demo::demo(options.listen),
         Command::Check => options.source().and_then(|source| check(&source)),
     };
     log::flush();

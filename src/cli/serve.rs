@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::thread;
 
 use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
 
 use super::{Outcome, load, log, say};
 use crate::admission::{Admission, SystemClock};
@@ -13,7 +14,7 @@ use crate::config::{Live, Source};
 use crate::proxy::{self, Bound, Gateway};
 
 pub fn serve(source: Source) -> Outcome {
-    log::start()?;
+    log::start(LevelFilter::INFO)?;
     let config = load(&source)?;
     let bound = bind(config.server.listen)?;
     // Each stream takes two descriptors, and the usual soft limit is 1,024.

@@ -1,0 +1,80 @@
+//! What `keyweir demo` runs beside the gateway: simulated providers, and traffic for them.
+
+mod provider;
+mod traffic;
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use provider::Simulated;
+
+use crate::admission::Admission;
+
+const REPORT_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Demo {
+    listener: TcpListener,
+}
+
+/// What the simulated clients and providers have seen, independently of the gateway.
+#[derive(Default)]
+struct Score {
+    answered: AtomicU64,
+    lost: AtomicU64,
+    over_limit: AtomicU64,
+}
+
+impl Demo {
+    pub fn new() -> io::Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { listener })
+    }
+
+    /// The gateway's config.
+    pub fn config(&self) -> io::Result<String> {
+        Ok(include_str!("demo.toml").replace("{address}", &self.listener.local_addr()?.to_string()))
+    }
+
+    /// Starts the providers and the traffic, and calls `report` each second with how they stand.
+    pub fn start(
+        self,
+        gateway: SocketAddr,
+        admission: Arc<Admission>,
+        report: impl Fn(&str) + Send + 'static,
+    ) -> io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let listener =
+            runtime.block_on(async { tokio::net::TcpListener::from_std(self.listener) })?;
+        let score = Arc::<Score>::default();
+        let providers = Arc::new(Simulated::new(score.clone()));
+        runtime.spawn(providers.clone().serve(listener));
+        runtime.spawn(traffic::send(gateway, score.clone()));
+        let reporting = async move {
+            loop {
+                tokio::time::sleep(REPORT_EVERY).await;
+                report(&standing(&score, &admission, providers.is_down()));
+            }
+        };
+        std::thread::Builder::new()
+            .name("demo".into())
+            .spawn(move || runtime.block_on(reporting))?;
+        Ok(())
+    }
+}
+
+fn standing(score: &Score, admission: &Admission, is_down: bool) -> String {
+    let [answered, lost, over_limit] = [&score.answered, &score.lost, &score.over_limit]
+        .map(|count| count.load(Ordering::Relaxed));
+    let totals = admission.totals();
+    format!(
+        "answered {answered}, lost {lost} | paced {}, rotated {}, failed over {} | 429s {over_limit} | main {}",
+        totals.paced,
+        totals.rotated,
+        totals.failed_over,
+        if is_down { "DOWN" } else { "up" },
+    )
+}
