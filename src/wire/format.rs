@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 
 use super::codec::UpstreamFormat;
-use super::{anthropic, chat, gemini, responses};
+use super::{anthropic, chat, gemini, ollama, responses};
 
 /// A way to ask a model for a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -19,10 +19,13 @@ pub enum Format {
     Anthropic,
     /// Google's `generateContent`.
     Gemini,
+    /// Ollama's own API.
+    Ollama,
 }
 
 impl Format {
-    pub const ALL: [Self; 4] = [Self::Chat, Self::Responses, Self::Anthropic, Self::Gemini];
+    pub const ALL: [Self; 5] =
+        [Self::Chat, Self::Responses, Self::Anthropic, Self::Gemini, Self::Ollama];
 
     /// The name in a config file.
     pub fn name(self) -> &'static str {
@@ -31,6 +34,7 @@ impl Format {
             Self::Responses => "responses",
             Self::Anthropic => "anthropic",
             Self::Gemini => "gemini",
+            Self::Ollama => "ollama",
         }
     }
 
@@ -38,6 +42,7 @@ impl Format {
     pub fn version_path(self) -> &'static str {
         match self {
             Self::Gemini => "/v1beta",
+            Self::Ollama => "/api",
             _ => "/v1",
         }
     }
@@ -48,6 +53,7 @@ impl Format {
             Self::Responses => &responses::Responses,
             Self::Anthropic => &anthropic::Anthropic,
             Self::Gemini => &gemini::Gemini::Whole,
+            Self::Ollama => &ollama::Ollama::Chat,
         }
     }
 }

@@ -3,12 +3,12 @@
 use http::{HeaderMap, Uri};
 use percent_encoding::percent_decode_str;
 
-use super::Format;
 use super::anthropic::Anthropic;
 use super::chat::Chat;
 use super::codec::{ClientFormat, Endpoint, Operation};
 use super::gemini::{self, Gemini};
 use super::responses::Responses;
+use super::{Format, ollama};
 
 const OPENAI_FORMATS: &[Format] = &[Format::Chat, Format::Responses];
 /// OpenAI's other routes whose JSON names a model.
@@ -36,6 +36,7 @@ impl Endpoint {
             "/messages" => (&Anthropic, Operation::Generate { model: None }),
             "/messages/count_tokens" => (&Anthropic, Operation::CountTokens { model: None }),
             "/models" => (caller(uri, headers), Operation::ListModels),
+            _ if let Some(name) = path.strip_prefix("/api/") => return ollama::endpoint(name),
             _ if let Some(name) = path.strip_prefix("/models/") => {
                 let name = percent_decode_str(name).decode_utf8_lossy();
                 if let Some(endpoint) = gemini::endpoint(&name, uri) {

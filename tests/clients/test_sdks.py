@@ -20,7 +20,7 @@ WEATHER = Tool(
     "The weather in a city",
     {
         "type": "object",
-        "properties": {"city": {"type": "string"}, "days": {"type": "integer", "minimum": 1}},
+        "properties": {"city": {"type": "string"}, "days": {"type": "integer", "enum": [1, 2]}},
         "required": ["city"],
     },
 )
@@ -100,7 +100,7 @@ def test_an_invalid_request_raises_with_the_providers_words(
     client: Format, gateway: Gateway, upstream: Upstream, stream: bool
 ) -> None:
     upstream.script.append(Refusal("the weather is not a city"))
-    with pytest.raises(client.client.Error, match=r"400.*the weather is not a city"):
+    with pytest.raises(client.client.Error, match=r"(?s)(?=.*400).*the weather is not a city"):
         connect(client, gateway, stream).ask(QUESTION)
 
 

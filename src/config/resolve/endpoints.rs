@@ -63,6 +63,7 @@ fn implied_format(base: &str) -> Format {
     match base.trim_end_matches('/').rsplit('/').next() {
         Some("messages") => Format::Anthropic,
         Some("responses") => Format::Responses,
+        Some("chat") if base.contains("/api/chat") => Format::Ollama,
         _ => Format::Chat,
     }
 }
@@ -155,6 +156,12 @@ fn with_scheme(url: &str) -> String {
 fn base_path(format: Format, path: &str) -> String {
     let path = path.trim_end_matches('/');
     let is_version = |segment: &str| matches!(segment.as_bytes(), [b'v' | b'V', b'0'..=b'9', ..]);
+    if format == Format::Ollama {
+        // Its own API stands beside the `/v1` at which it serves other formats.
+        let ends = ["/api/chat", "/api/generate", "/api", "/v1"];
+        let root = ends.iter().find_map(|end| path.strip_suffix(end)).unwrap_or(path);
+        return format!("{root}{}", format.version_path());
+    }
     match CALLS.iter().find_map(|call| path.strip_suffix(call)) {
         Some(base) => base.to_owned(),
         None if path.split('/').any(is_version) => path.to_owned(),

@@ -33,6 +33,7 @@ fn a_base_url_reads_the_same_however_it_is_pasted() {
         ("https://h/paas/v4/chat/completions", (true, "h", 443, "/paas/v4")),
         ("https://h/gateway/chat/completions?a=b", (true, "h", 443, "/gateway")),
         ("http://[::1]/v1/messages", (false, "::1", 80, "/v1")),
+        ("http://h:11434/api/chat", (false, "h", 11434, "/api")),
         ("localhost:8080", (false, "localhost", 8080, "/v1")),
         ("api.example.com/v1", (true, "api.example.com", 443, "/v1")),
     ] {

@@ -131,15 +131,7 @@ impl Decoder {
 fn stop(holder: Json<'_>, emit: Emit<'_>) {
     emit(match (holder.get("stop_reason").word(), holder.get("stop_sequence").text()) {
         ("", _) => return,
-        ("error", _) => {
-            Event::Error(r#"{"error":{"code":502,"message":"the model stopped with an error"}}"#)
-        }
         ("stop_sequence", Some(sequence)) => Event::Stop(Stop::Sequence(sequence.into_owned())),
-        ("tool_use", _) => Event::Stop(Stop::Calls),
-        ("max_tokens" | "model_context_window_exceeded" | "pause_turn" | "abort", _) => {
-            Event::Stop(Stop::Length)
-        }
-        ("refusal", _) => Event::Stop(Stop::Filter),
-        _ => Event::Stop(Stop::End),
+        (reason, _) => Event::stop(reason),
     });
 }

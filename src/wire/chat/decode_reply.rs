@@ -69,24 +69,22 @@ impl Decoder {
             // A stream of the older completions route.
             emit(Event::Foreign);
         }
-        match choice.get("finish_reason").word() {
-            "" => {}
-            "error" | "network_error" | "insufficient_system_resource" => {
-                let generic =
-                    r#"{"error":{"code":502,"message":"the model stopped with an error"}}"#;
-                let described = choice.get("error").present().map(|_| choice.raw());
-                return emit(Event::Error(described.unwrap_or(generic)));
-            }
-            reason => emit(Event::Stop(self.stop(reason, choice))),
+        let reason = choice.get("finish_reason").word();
+        if !reason.is_empty() {
+            emit(match Event::stop(reason) {
+                Event::Stop(stop) => Event::Stop(self.refine(stop, choice)),
+                _ if !choice.get("error").is_empty() => Event::Error(choice.raw()),
+                error => error,
+            });
         }
         if is_whole && chunk.get("object").word() != CHUNK {
             emit(Event::Done);
         }
     }
 
-    fn stop(&self, reason: &str, choice: Json<'_>) -> Stop {
+    fn refine(&self, stop: Stop, choice: Json<'_>) -> Stop {
         let sequence = choice.get("stop_reason").or(choice.get("matched_stop")).filled_text();
-        match (read_stop(reason), sequence) {
+        match (stop, sequence) {
             (Stop::End, _) if self.refused => Stop::Filter,
             (Stop::End, Some(sequence)) if self.call_count == 0 => {
                 Stop::Sequence(sequence.into_owned())
@@ -164,18 +162,6 @@ pub fn read_content(content: Json<'_>, emit: Emit<'_>) {
             emit(Event::Reasoning(thought.get("text").or(thought).text().unwrap_or_default()));
         }
         emit(Event::Text(part.get("text").or(part).text().unwrap_or_default()));
-    }
-}
-
-/// The nearest true reason. One that says the answer was cut short counts as its length.
-pub fn read_stop(reason: &str) -> Stop {
-    match &*reason.to_ascii_lowercase() {
-        "tool_calls" | "function_call" | "tool_use" => Stop::Calls,
-        "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" | "abort" => {
-            Stop::Length
-        }
-        "content_filter" | "sensitive" | "refusal" | "safety" => Stop::Filter,
-        _ => Stop::End,
     }
 }
 

@@ -1,7 +1,7 @@
 //! A chat reply for a chat client: handed on as it is, but for what breaks clients.
 
 use super::calls::Calls;
-use super::decode_reply::{read_content, read_stop, read_usage};
+use super::decode_reply::{read_content, read_usage};
 use super::encode_reply::{CHUNK, Encoder, finish_reason};
 use crate::wire::codec::{Relay, StreamEncoder};
 use crate::wire::framing::write_event;
@@ -39,7 +39,7 @@ impl ChatRelay {
         }
         delta.get("tool_calls").items().for_each(|fragment| self.mend_fragment(fragment, edits));
         let reason = choice.get("finish_reason");
-        if self.bare.is_empty() || reason.is_empty() || read_stop(reason.word()) == Stop::Length {
+        if self.bare.is_empty() || reason.is_empty() || Stop::named(reason.word()) == Stop::Length {
             self.has_finish |= mend_finish(choice, !self.calls.is_empty(), edits);
         } else {
             self.due = Some(true_stop(reason, true));
@@ -136,7 +136,7 @@ pub fn mend_whole(reply: Json<'_>, edits: &mut Edits) {
         let message = choice.get("message");
         let calls = message.get("tool_calls");
         mend_content(message, edits);
-        let is_cut = read_stop(choice.get("finish_reason").word()) == Stop::Length;
+        let is_cut = Stop::named(choice.get("finish_reason").word()) == Stop::Length;
         for call in calls.items() {
             mend_call(call, edits);
             let (function, arguments) =
@@ -198,7 +198,7 @@ fn mend_finish(choice: Json<'_>, has_calls: bool, edits: &mut Edits) -> bool {
 }
 
 fn true_stop(reason: Json<'_>, has_calls: bool) -> Stop {
-    match read_stop(reason.word()) {
+    match Stop::named(reason.word()) {
         Stop::End if has_calls => Stop::Calls,
         stop => stop,
     }

@@ -58,6 +58,12 @@ impl<'a> Request<'a> {
         })
     }
 
+    /// Whether an image is to be read at a resolution other than the usual one.
+    pub fn has_image_detail(&self) -> bool {
+        let mut details = self.parts().filter_map(|part| part.media()?.detail.as_ref());
+        details.any(|detail| detail.raw() != "auto")
+    }
+
     /// How many cache markers the tools and the messages have.
     pub fn cache_markers(&self) -> usize {
         let on_tools = self.tools.iter().map(|tool| tool.cache);

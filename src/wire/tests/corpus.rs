@@ -13,6 +13,8 @@ use crate::wire::{FaultKind, Format};
 /// The only things for which a recorded request may be refused: the target has no such thing.
 const UNTRANSLATABLE: &[&str] =
     &["file_id", "container_upload", "audio", "n", "cachedContent", "fileData"];
+const NOT_IN_OLLAMA: &[&str] =
+    &["document file", "document URL", "image URL", "audio URL", "video"];
 
 /// Runs `check` on each exchange, and then fails with the names of all that it failed on.
 fn for_each_exchange(check: impl Fn(Format, &Value)) {
@@ -107,7 +109,11 @@ fn every_request_translates_into_every_other_format() {
                 Err(fault) => {
                     assert_eq!(fault.kind, FaultKind::Invalid);
                     let what = fault.param.as_deref().unwrap_or_default();
-                    assert!(is_invalid || UNTRANSLATABLE.contains(&what), "to {provider}: {fault}");
+                    let is_lacking = provider == Format::Ollama && NOT_IN_OLLAMA.contains(&what);
+                    assert!(
+                        is_invalid || is_lacking || UNTRANSLATABLE.contains(&what),
+                        "to {provider}: {fault}"
+                    );
                 }
             }
         }

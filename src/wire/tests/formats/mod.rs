@@ -6,6 +6,7 @@
 mod anthropic;
 mod chat;
 mod gemini;
+mod ollama;
 mod responses;
 
 use serde_json::Value;
@@ -19,6 +20,7 @@ pub fn rules(format: Format) -> &'static dyn Rules {
         Format::Responses => &responses::Responses,
         Format::Anthropic => &anthropic::Anthropic,
         Format::Gemini => &gemini::Gemini,
+        Format::Ollama => &ollama::Ollama,
     }
 }
 

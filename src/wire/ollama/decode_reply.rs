@@ -1,0 +1,65 @@
+//! An Ollama reply into events. A whole reply is a stream of one line.
+
+use crate::wire::Usage;
+use crate::wire::codec::ReplyDecoder;
+use crate::wire::json::{Json, Text};
+use crate::wire::neutral::Event;
+
+type Emit<'e> = &'e mut dyn FnMut(Event<'_>);
+
+#[derive(Default)]
+pub struct Decoder {
+    started: bool,
+    call_count: usize,
+}
+
+impl ReplyDecoder for Decoder {
+    fn decode(&mut self, _name: &str, line: Json<'_>, emit: Emit<'_>) {
+        if !line.get("error").is_empty() {
+            return emit(Event::Error(line.raw()));
+        }
+        if !std::mem::replace(&mut self.started, true) {
+            let model = line.get("model").text().unwrap_or_default();
+            emit(Event::Start { id: Text::EMPTY, model });
+        }
+        // `/api/generate` has no message, and says the same at the top.
+        let message = line.get("message").or(line);
+        if let Some(text) = message.get("thinking").filled_text() {
+            emit(Event::Reasoning(text));
+        }
+        if let Some(text) = message.get("content").or(line.get("response")).filled_text() {
+            emit(Event::Text(text));
+        }
+        message.get("tool_calls").items().for_each(|call| self.call(call, emit));
+        if line.get("done").bool() == Some(true) {
+            end(line, emit);
+        }
+    }
+}
+
+impl Decoder {
+    /// Each call comes whole, so its index, which older versions leave at 0, tells nothing.
+    fn call(&mut self, entry: Json<'_>, emit: Emit<'_>) {
+        let (function, call) = (entry.get("function"), self.call_count);
+        let Some(name) = function.get("name").filled_text() else { return };
+        self.call_count += 1;
+        emit(Event::Call { id: entry.get("id").text().unwrap_or_default(), name });
+        if let Some(arguments) = function.get("arguments").present() {
+            let piece = arguments.text().unwrap_or_else(|| Text::plain(arguments.compact()));
+            emit(Event::Arguments { call, piece });
+        }
+        emit(Event::CallEnd { call });
+    }
+}
+
+fn end(line: Json<'_>, emit: Emit<'_>) {
+    let count = |name| line.get(name).count().unwrap_or(0);
+    emit(Event::Usage(Usage {
+        input: count("prompt_eval_count"),
+        cached: count("prompt_eval_cached_count"),
+        output: count("eval_count"),
+        ..Usage::default()
+    }));
+    emit(Event::stop(line.get("done_reason").word()));
+    emit(Event::Done);
+}

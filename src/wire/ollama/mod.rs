@@ -1,0 +1,156 @@
+//! Ollama's own API.
+
+mod decode_reply;
+mod decode_request;
+mod encode_reply;
+mod encode_request;
+mod models;
+mod relay;
+
+use std::borrow::Cow;
+
+use super::codec::{
+    ClientFormat, Endpoint, Glance, ModelCard, Operation, Relay, ReplyDecoder, StreamEncoder,
+    UpstreamFormat,
+};
+use super::json::{Edits, Json, Writer};
+use super::neutral::{Reply, Request};
+use super::request::{Destination, Dropped, IdRule, read};
+use super::{Fault, Format};
+
+/// Clients turn features on by the server's version. This one has all that keyweir serves.
+const VERSION: &str = r#"{"version":"0.14.0"}"#;
+
+/// Its two ways to ask, which differ in where the text stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ollama {
+    Chat,
+    Generate,
+}
+
+/// What a request to `/api/` and then `name` asks for.
+pub fn endpoint(name: &str) -> Result<Endpoint, &'static dyn ClientFormat> {
+    let forward = |path| Operation::Forward { model: None, formats: &[Format::Ollama], path };
+    let (client, operation) = match name {
+        "chat" => (&Ollama::Chat, Operation::Generate { model: None }),
+        "generate" => (&Ollama::Generate, Operation::Generate { model: None }),
+        "tags" => (&Ollama::Chat, Operation::ListModels),
+        "show" => (&Ollama::Generate, Operation::DescribeModel { model: None }),
+        "embed" => (&Ollama::Generate, forward("/embed")),
+        "embeddings" => (&Ollama::Generate, forward("/embeddings")),
+        "version" => (&Ollama::Chat, Operation::Fixed(VERSION)),
+        // The models that are loaded into this machine's memory.
+        "ps" => (&Ollama::Chat, Operation::Fixed(r#"{"models":[]}"#)),
+        _ => return Err(&Ollama::Chat),
+    };
+    Ok(Endpoint { client, operation })
+}
+
+impl ClientFormat for Ollama {
+    fn format(&self) -> Format {
+        Format::Ollama
+    }
+
+    fn glance<'a>(&self, body: Json<'a>) -> Result<Glance<'a>, Fault> {
+        let messages = body.get("messages");
+        let first_user = messages.items().find(|message| message.get("role").word() == "user");
+        Ok(Glance {
+            model: body.get("model").or(body.get("name")),
+            stream: read::flag("stream", body.get("stream"))?.unwrap_or(true),
+            wants_usage: true,
+            max_tokens: decode_request::max_tokens(body),
+            conversation: Json::ABSENT,
+            opening: [
+                messages.first().or(body.get("system")),
+                first_user.unwrap_or(body.get("prompt")),
+            ],
+        })
+    }
+
+    fn decode<'a>(&self, body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, Fault> {
+        decode_request::decode(*self, body, dropped)
+    }
+
+    fn passes_through(&self) -> bool {
+        *self == Self::Chat
+    }
+
+    fn splice(
+        &self,
+        body: Json<'_>,
+        to: &Destination<'_>,
+        edits: &mut Edits,
+        dropped: &mut Dropped,
+    ) {
+        to.name_model(body, edits);
+        to.limit_output(body.get("options"), "num_predict", edits);
+        if to.omit.reasoning_switch {
+            dropped.add_if("think", edits.remove(body, "think"));
+        }
+    }
+
+    fn encoder(&self, _wants_usage: bool) -> Box<dyn StreamEncoder> {
+        Box::new(encode_reply::Encoder::new(*self))
+    }
+
+    fn relay(&self, _wants_usage: bool) -> Box<dyn Relay> {
+        Box::new(relay::OllamaRelay)
+    }
+
+    fn write_reply(&self, reply: &Reply, out: &mut Writer) {
+        encode_reply::write_reply(*self, reply, out);
+    }
+
+    fn write_error(&self, fault: &Fault, out: &mut Writer) {
+        encode_reply::write_error(fault, out);
+    }
+
+    fn write_models(&self, models: &[ModelCard<'_>], out: &mut Writer) {
+        models::write_tags(models, out);
+    }
+
+    fn write_model(&self, model: &ModelCard<'_>, out: &mut Writer) {
+        models::write_show(model, out);
+    }
+
+    fn stream_type(&self) -> &'static str {
+        "application/x-ndjson"
+    }
+
+    /// Clients parse every line, so it can't be a blank one. A space just leads the next object.
+    fn keep_alive(&self) -> &'static str {
+        " "
+    }
+}
+
+impl UpstreamFormat for Ollama {
+    fn path(&self, _model: &str, _stream: bool) -> Cow<'static, str> {
+        "/chat".into()
+    }
+
+    fn ids(&self) -> IdRule {
+        IdRule::ANY
+    }
+
+    fn encode(
+        &self,
+        request: &Request<'_>,
+        to: &Destination<'_>,
+        out: &mut Writer,
+        dropped: &mut Dropped,
+    ) -> Result<(), Fault> {
+        encode_request::encode(request, to, out, dropped)
+    }
+
+    fn decoder(&self) -> Box<dyn ReplyDecoder> {
+        Box::<decode_reply::Decoder>::default()
+    }
+
+    fn streams_json(&self) -> bool {
+        true
+    }
+
+    fn arguments_field(&self) -> &'static str {
+        "\"tool_calls\""
+    }
+}
