@@ -1,4 +1,4 @@
-"""A real model behind keyweir: llama.cpp's server with SmolLM2, asked by the Anthropic SDK."""
+"""A real model behind keyweir: llama.cpp's server with SmolLM2, asked by vendors' SDKs."""
 
 import os
 import shutil
@@ -11,6 +11,7 @@ from anthropic.lib.streaming import MessageStreamManager
 
 from conversation import Prompt, Result, Tool
 from formats.anthropic import AnthropicClient
+from formats.responses import ResponsesClient
 from processes import CLIENT_KEY, Gateway, Process
 
 SERVER = shutil.which(os.environ.get("LLAMA_SERVER", "llama-server"))
@@ -34,10 +35,10 @@ def llama(tmp_path: Path) -> Iterator[str]:
         yield server.wait_for(r"server is listening on (http://\S+)\s")[1]
 
 
-def config(llama: str, route: str) -> str:
+def config(llama: str, route: str, wire: str = "chat") -> str:
     return f"""
         [providers.local]
-        format = "chat"
+        format = "{wire}"
         base_url = "{llama}/v1"
         keys = [
           {{ name = "wrong", secret = "not-the-key" }},
@@ -83,3 +84,13 @@ def test_a_real_answer_and_tool_call_past_a_bad_key_and_a_reload(
         reply = agent.give([Result(call, "sunny")])
         assert reply.stop == "end"
         assert "sun" in reply.answer.text
+
+
+def test_openais_stream_helper_reads_a_responses_stream_without_indexes(
+    llama: str, tmp_path: Path
+) -> None:
+    with Gateway(tmp_path, config(llama, "smol", "responses")) as gateway:
+        agent = ResponsesClient(gateway.url, CLIENT_KEY, Prompt("smol", True, 80, tools=[WEATHER]))
+        [call] = agent.ask("What is the weather in Paris?").answer.calls
+        assert (call.name, call.arguments) == ("get_weather", {"city": "Paris"})
+        assert "sun" in agent.give([Result(call, "sunny")]).answer.text

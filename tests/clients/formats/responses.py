@@ -114,7 +114,9 @@ class ResponsesProvider(Provider):
         return envelope(prompt, "completed") | {"output": output(reply.answer), "usage": usage}
 
     def events(self, request: Request, prompt: Prompt, reply: Reply) -> Iterator[str]:
-        events: list[tuple[str, Json]] = [("created", {"response": envelope(prompt, "in_progress")})]
+        events: list[tuple[str, Json]] = [
+            ("created", {"response": envelope(prompt, "in_progress")})
+        ]
         for index, item in enumerate(output(reply.answer)):
             events += [(name, {"output_index": index} | rest) for name, rest in item_events(item)]
         events.append(("completed", {"response": self.whole(prompt, reply)}))
