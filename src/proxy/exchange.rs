@@ -121,10 +121,11 @@ impl Exchange {
     }
 
     fn begin(&mut self, go: Go, now: Time) {
-        let (call, outgoing) = match self.order.call(&go, self.output.answered()) {
-            Ok(prepared) => prepared,
-            Err(why) => return self.journey.unsuitable(go.lease, why, now),
-        };
+        let (call, outgoing) =
+            match self.order.call(&go, self.output.answered(), &self.gateway.memory) {
+                Ok(prepared) => prepared,
+                Err(why) => return self.journey.unsuitable(go.lease, why, now),
+            };
         let Go { target, lease, last_target, .. } = go;
         let has_events = self.order.purpose == Purpose::Generate || self.streams();
         let verbatim = outgoing.spliced && !target.settings.quirks.think_tags;
@@ -235,12 +236,15 @@ impl Exchange {
         self.output.is_finished()
     }
 
+    /// The bytes for the client. The state in them is remembered first, as it may come straight back.
     pub fn take_output(&mut self) -> Bytes {
         let bytes = self.output.take();
-        match &self.tally.served {
-            Some(served) => redact(bytes, &served.key),
-            None => bytes,
+        let Some(Served { target, key, .. }) = &self.tally.served else { return bytes };
+        let notes = self.output.take_notes();
+        if !notes.is_empty() {
+            self.order.recall(&self.gateway.memory, &target.provider, key).remember(notes);
         }
+        redact(bytes, key)
     }
 
     /// The rest of a stream that can only end in an error now.

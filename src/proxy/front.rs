@@ -107,9 +107,10 @@ async fn relay(
         max_output: incoming.max_tokens,
         body_bytes: incoming.size(),
         conversation: Some(incoming.conversation),
-        prefer_key: None,
+        prefer_key: incoming.issuing_key(&gateway.memory),
     };
-    let order = Order::new(incoming, purpose, plan.policy.resume, &client.head().headers);
+    let order =
+        Order::new(incoming, purpose, &demand.client, plan.policy.resume, &client.head().headers);
     let now = gateway.admission.now();
     let journey = Journey::new(gateway.admission.clone(), &config, plan, demand, now);
     let exchange = Exchange::share(gateway.clone(), order, journey, now);

@@ -30,12 +30,14 @@ pub use service::{Bound, run};
 use crate::admission::Admission;
 use crate::config::Live;
 use crate::providers::Resolver;
+use crate::wire::Memory;
 
 /// What all requests share.
 pub struct Gateway {
     config: Arc<Live>,
     admission: Arc<Admission>,
     resolver: Arc<Resolver>,
+    memory: Memory,
     /// Set when the service starts.
     launcher: OnceLock<subrequest::Launcher>,
     in_flight: AtomicUsize,
@@ -43,7 +45,7 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(config: Arc<Live>, admission: Arc<Admission>) -> Arc<Self> {
-        let (resolver, launcher, in_flight) = Default::default();
-        Arc::new(Self { config, admission, resolver, launcher, in_flight })
+        let (resolver, memory, launcher, in_flight) = Default::default();
+        Arc::new(Self { config, admission, resolver, memory, launcher, in_flight })
     }
 }

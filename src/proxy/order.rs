@@ -1,11 +1,15 @@
 //! What the client ordered, and the call that asks one target for it.
 
 use http::{HeaderMap, HeaderValue};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::admission::Repair;
+use crate::config::{Key, Provider};
 use crate::providers::Call;
 use crate::routing::{Go, Target};
-use crate::wire::{Destination, Fault, FaultKind, Format, Incoming, Omit, Outgoing};
+use crate::wire::{
+    Destination, Fault, FaultKind, Format, Incoming, Issuer, Memory, Omit, Outgoing, Recall,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -22,23 +26,41 @@ pub struct Order {
     pub purpose: Purpose,
     /// Whether a stream that is cut is to be continued.
     pub resumable: bool,
+    /// Stands for the caller and the conversation in the gateway's memory.
+    scope: u64,
     /// The client's headers that go with its body to a provider of the same format.
     own_headers: Vec<(&'static str, HeaderValue)>,
 }
 
 impl Order {
-    pub fn new(incoming: Incoming, purpose: Purpose, resume: bool, headers: &HeaderMap) -> Self {
+    pub fn new(
+        incoming: Incoming,
+        purpose: Purpose,
+        client: &str,
+        resume: bool,
+        headers: &HeaderMap,
+    ) -> Self {
         let own_headers = incoming.client.own_headers().iter().filter_map(|&name| {
             let values: Vec<_> = headers.get_all(name).iter().map(HeaderValue::as_bytes).collect();
             let value = HeaderValue::from_bytes(&values.join(&b',')).ok()?;
             (!value.is_empty()).then_some((name, value))
         });
         let resumable = resume && incoming.stream && purpose == Purpose::Generate;
-        Self { own_headers: own_headers.collect(), incoming, purpose, resumable }
+        let scope = xxh3_64_with_seed(client.as_bytes(), incoming.conversation);
+        Self { scope, own_headers: own_headers.collect(), incoming, purpose, resumable }
+    }
+
+    pub fn recall<'m>(&self, memory: &'m Memory, provider: &Provider, key: &Key) -> Recall<'m> {
+        Recall { memory, issuer: Issuer::new(&provider.name, key.fingerprint), scope: self.scope }
     }
 
     /// The call for the target and key of `go`. `answered` is the text that it is to continue.
-    pub fn call(&self, go: &Go, answered: Option<&str>) -> Result<(Call, Outgoing), Fault> {
+    pub fn call(
+        &self,
+        go: &Go,
+        answered: Option<&str>,
+        memory: &Memory,
+    ) -> Result<(Call, Outgoing), Fault> {
         let Target { provider, model, settings } = &go.target;
         let endpoint = self.choose_endpoint(&go.target)?;
         let mut to = Destination {
@@ -48,6 +70,7 @@ impl Order {
             max_output: settings.max_output,
             omit: Omit::default(),
             answered,
+            recall: Some(self.recall(memory, provider, go.lease.key())),
         };
         go.repairs.iter().for_each(|repair| apply(*repair, &mut to));
         let (path, mut outgoing) = match self.purpose {

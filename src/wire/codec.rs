@@ -49,6 +49,16 @@ pub trait ClientFormat: Sync {
         &[]
     }
 
+    /// Whether its clients send back the seals that they are given.
+    fn keeps_seals(&self) -> bool {
+        true
+    }
+
+    /// The latest state in a body that only the key which issued it can use.
+    fn keyed_state<'a>(&self, _body: Json<'a>) -> Json<'a> {
+        Json::ABSENT
+    }
+
     /// The tool call ids that it may be given.
     fn reply_ids(&self) -> IdRule {
         IdRule::ANY
@@ -111,6 +121,11 @@ pub trait UpstreamFormat: Sync {
     ) -> Result<(), Fault>;
 
     fn decoder(&self) -> Box<dyn ReplyDecoder>;
+
+    /// Whether a later request may refer to a reply by its id.
+    fn stores_replies(&self) -> bool {
+        false
+    }
 
     /// Whether its streams may be bare JSON objects rather than server-sent events.
     fn streams_json(&self) -> bool {

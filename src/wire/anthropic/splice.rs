@@ -48,7 +48,7 @@ fn is_thinking(kind: &str) -> bool {
 fn is_foreign(block: Json<'_>, to: &Destination<'_>) -> bool {
     let seal = block.get("signature").or(block.get("data")).word();
     let takes_unsigned = to.quirks.reasoning_field == ReasoningField::ReasoningContent;
-    to.omit.seals || Seal::is_wrapped(seal) || (seal.is_empty() && !takes_unsigned)
+    to.refuses(seal) || Seal::is_wrapped(seal) || (seal.is_empty() && !takes_unsigned)
 }
 
 /// A budget must stay under the limit on output, and can't start in the middle of a tool loop.

@@ -53,6 +53,10 @@ impl ClientFormat for Chat {
         splice::splice(body, to, edits, dropped);
     }
 
+    fn keeps_seals(&self) -> bool {
+        false
+    }
+
     fn encoder(&self, wants_usage: bool) -> Box<dyn StreamEncoder> {
         Box::new(encode_reply::Encoder::new(wants_usage))
     }

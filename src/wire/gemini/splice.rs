@@ -29,7 +29,7 @@ pub fn splice(body: Json<'_>, to: &Destination<'_>, edits: &mut Edits, dropped: 
 /// Takes out a signature that the provider would refuse. A turn's first call must have one.
 fn mend_signature(part: Json<'_>, is_needed: bool, to: &Destination<'_>, edits: &mut Edits) {
     let given = part.field(SIGNATURE).word();
-    if given.is_empty() || to.omit.seals || signature::is_envelope(given) {
+    if given.is_empty() || to.refuses(given) || signature::is_envelope(given) {
         let name = part.spelling(SIGNATURE).unwrap_or(SIGNATURE);
         if is_needed {
             edits.set(part, name, PLACEHOLDER);

@@ -162,10 +162,19 @@ pub enum Content<'a> {
     Result(ToolResult<'a>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Reasoning<'a> {
     pub text: Text<'a>,
     pub seal: Option<Seal<'a>>,
+}
+
+impl Reasoning<'_> {
+    /// About how many bytes it holds.
+    pub fn size(&self) -> usize {
+        size_of::<Self>()
+            + self.text.raw().len()
+            + self.seal.as_ref().map_or(0, |seal| seal.data.raw().len())
+    }
 }
 
 #[derive(Debug)]

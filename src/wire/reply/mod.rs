@@ -5,6 +5,7 @@
 
 mod brackets;
 mod collect;
+mod keep;
 mod output;
 mod overlap;
 mod progress;
@@ -23,7 +24,6 @@ use super::neutral::Event;
 
 /// Reads one attempt's reply into an [`Output`].
 pub struct ReplyReader {
-    upstream: &'static dyn UpstreamFormat,
     /// Whether the reply may go to the client as it is.
     verbatim: bool,
     body: Body,
@@ -40,7 +40,7 @@ enum Body {
 
 struct Events {
     decoder: Box<dyn ReplyDecoder>,
-    arguments_field: &'static str,
+    upstream: &'static dyn UpstreamFormat,
     tape: Tape,
     progress: Progress,
 }
@@ -50,11 +50,11 @@ impl ReplyReader {
         let upstream = format.upstream();
         let events = Events {
             decoder: upstream.decoder(),
-            arguments_field: upstream.arguments_field(),
+            upstream,
             tape: Tape::default(),
             progress: Progress::default(),
         };
-        Self { upstream, verbatim, body: Body::Unknown, events }
+        Self { verbatim, body: Body::Unknown, events }
     }
 
     pub fn progress(&self) -> &Progress {
@@ -86,7 +86,7 @@ impl ReplyReader {
 
     fn begin(&mut self, frames: Deframer, output: &mut Output) {
         let is_json = matches!(frames, Deframer::Json(_));
-        if self.verbatim && output.streams() && (!is_json || self.upstream.streams_json()) {
+        if self.verbatim && output.streams() && (!is_json || self.events.upstream.streams_json()) {
             output.relay_stream();
         }
         self.body = if is_json && !output.streams() {
@@ -117,13 +117,16 @@ impl Events {
         }
         let name = str::from_utf8(frame.name).unwrap_or_default();
         match self.tape.parse(frame.data) {
-            Ok(data) => decode(&mut *self.decoder, name, data, &mut self.progress, output),
+            Ok(data) => {
+                decode(self.upstream, &mut *self.decoder, name, data, &mut self.progress, output)
+            }
             Err(_) if frame.data == b"[DONE]" => self.progress.note(&Event::Done),
             Err(_) if name == "error" => {
                 self.progress.note(&Event::Error(&String::from_utf8_lossy(frame.data)));
             }
             Err(_) => {
-                let marker = memchr::memmem::find(frame.data, self.arguments_field.as_bytes());
+                let marker =
+                    memchr::memmem::find(frame.data, self.upstream.arguments_field().as_bytes());
                 self.progress.skip_event(marker.is_some());
             }
         }
@@ -136,7 +139,7 @@ impl Events {
                 if verbatim {
                     output.relay_whole();
                 }
-                decode(&mut *self.decoder, "", reply, &mut self.progress, output);
+                decode(self.upstream, &mut *self.decoder, "", reply, &mut self.progress, output);
             }
             _ => Deframer::sniff(b'{').feed(body, &mut |frame| self.take(frame, output)),
         }
@@ -144,6 +147,7 @@ impl Events {
 }
 
 fn decode(
+    upstream: &dyn UpstreamFormat,
     decoder: &mut dyn ReplyDecoder,
     name: &str,
     data: Json<'_>,
@@ -151,6 +155,11 @@ fn decode(
     output: &mut Output,
 ) {
     decoder.decode(name, data, &mut |event| {
+        if let Event::Start { id, .. } = &event
+            && upstream.stores_replies()
+        {
+            output.note_issued(id);
+        }
         progress.note(&event);
         output.event(event, progress);
     });

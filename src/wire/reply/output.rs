@@ -3,14 +3,18 @@
 use bytes::Bytes;
 
 use super::collect::Collector;
+use super::keep::Keeper;
 use super::sequence::Sequencer;
 use super::translation::Translation;
 use super::{Progress, ReplyError};
 use crate::wire::codec::{ClientFormat, Relay};
 use crate::wire::json::{Edits, Json, Text, Writer};
+use crate::wire::memory::{Notes, fingerprint};
 use crate::wire::neutral::{Block, Event, Head};
 use crate::wire::request::ToolAliases;
 use crate::wire::{Fault, Usage};
+
+const MAX_ISSUED: usize = 256;
 
 /// Who a reply is written for.
 #[derive(Clone, Copy)]
@@ -37,6 +41,9 @@ pub struct Output {
     earlier_usage: Usage,
     model: Text<'static>,
     aliases: ToolAliases,
+    /// The fingerprints of the state that this attempt has issued.
+    issued: Vec<u64>,
+    keeper: Option<Keeper>,
 }
 
 enum Way {
@@ -58,6 +65,8 @@ impl Output {
             earlier_usage: Usage::default(),
             model: Text::EMPTY,
             aliases: ToolAliases::default(),
+            issued: Vec::new(),
+            keeper: (!audience.client.keeps_seals()).then(Keeper::default),
         }
     }
 
@@ -100,6 +109,18 @@ impl Output {
     /// The bytes that are ready for the client: whole events only.
     pub fn take(&mut self) -> Bytes {
         if self.ready() == 0 { Bytes::new() } else { self.out.take() }
+    }
+
+    /// What is worth remembering of the reply since this was last called.
+    pub fn take_notes(&mut self) -> Notes {
+        let thoughts = self.keeper.as_mut().map(|keeper| std::mem::take(&mut keeper.kept));
+        Notes { issued: std::mem::take(&mut self.issued), thoughts: thoughts.unwrap_or_default() }
+    }
+
+    pub(super) fn note_issued(&mut self, state: &Text<'_>) {
+        if self.issued.len() < MAX_ISSUED {
+            self.issued.push(fingerprint(state));
+        }
     }
 
     /// Ends a stream in the error event of the client's format.
@@ -158,16 +179,21 @@ impl Output {
         if progress.error().is_some() {
             return;
         }
+        if let Event::Seal(seal) = &event {
+            self.note_issued(&seal.data);
+        }
         if matches!(self.way, Way::Undecided) {
             self.way = Way::Translate(Box::new(self.translation()));
         }
         let Way::Translate(translation) = &mut self.way else { return };
         let out = &mut self.out;
+        self.keeper.iter_mut().for_each(|keeper| keeper.note(&event));
         match event {
             Event::Text(text) => translation.text(text, out),
             Event::Call { id, name } => {
                 let (name, freeform) = self.aliases.original(name);
                 let id = translation.call_id(id, self.audience.client);
+                self.keeper.iter_mut().for_each(|keeper| keeper.call(&id));
                 translation.call(Block::Call { id, name, freeform }, progress, out);
             }
             other => translation.other(other, progress, out),

@@ -7,8 +7,8 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{estimate, read};
 use crate::wire::codec::{ClientFormat, Glance};
-use crate::wire::json::{Json, Tape, mend_surrogates};
-use crate::wire::{Fault, FaultKind};
+use crate::wire::json::{Json, Tape, Text, mend_surrogates};
+use crate::wire::{Fault, FaultKind, Memory};
 
 pub struct Incoming {
     pub client: &'static dyn ClientFormat,
@@ -22,6 +22,7 @@ pub struct Incoming {
     pub conversation: u64,
     pub(super) body: Bytes,
     tape: Tape,
+    keyed_state: Option<Text<'static>>,
 }
 
 impl Incoming {
@@ -53,6 +54,7 @@ impl Incoming {
         })?;
         let Glance { stream, wants_usage, max_tokens, .. } = glance;
         let (input_tokens, conversation) = (estimate::input_tokens(root), conversation(&glance));
+        let keyed_state = client.keyed_state(root).filled_text().map(Text::into_owned);
         if tape.saw_surrogate() {
             let mut bytes = Vec::from(body);
             mend_surrogates(&mut bytes);
@@ -68,7 +70,13 @@ impl Incoming {
             conversation,
             body,
             tape,
+            keyed_state,
         })
+    }
+
+    /// The key that issued state which this request depends on.
+    pub fn issuing_key(&self, memory: &Memory) -> Option<u64> {
+        Some(memory.issuer(self.keyed_state.as_ref()?)?.key)
     }
 
     pub fn size(&self) -> usize {
@@ -77,7 +85,7 @@ impl Incoming {
 
     /// Frees the body, once no further attempt can need it.
     pub fn release(&mut self) {
-        (self.body, self.tape) = Default::default();
+        (self.body, self.tape, self.keyed_state) = Default::default();
     }
 
     pub(super) fn root(&self) -> Json<'_> {

@@ -21,7 +21,7 @@ pub use tools::ToolAliases;
 
 use super::json::{Edits, Json, Text, Writer};
 use super::neutral::{Content, Message, Request, Role};
-use super::{Fault, FaultKind, Format, Quirks};
+use super::{Fault, FaultKind, Format, Quirks, Recall};
 
 const CONTINUE: &str = "Your last message was cut off. Continue it from exactly where it stops, \
     without repeating any of it and without any remark.";
@@ -37,6 +37,7 @@ pub struct Destination<'a> {
     pub omit: Omit,
     /// The part of the answer that the client already has, which the model is to continue.
     pub answered: Option<&'a str>,
+    pub recall: Option<Recall<'a>>,
 }
 
 /// What the provider has refused, and so is left out.
@@ -50,6 +51,13 @@ pub struct Omit {
 }
 
 impl Destination<'_> {
+    /// Whether a seal in the provider's format, still escaped, must be kept from it.
+    pub fn refuses(&self, seal: &str) -> bool {
+        let is_foreign =
+            |recall: Recall<'_>| !seal.is_empty() && recall.is_foreign(&Text::escaped(seal));
+        self.omit.seals || self.recall.is_some_and(is_foreign)
+    }
+
     /// Names the model in a body that names another.
     pub fn name_model(&self, body: Json<'_>, edits: &mut Edits) {
         if body.get("model").word() != self.model {
@@ -120,6 +128,9 @@ impl Incoming {
         request.stream = self.stream;
         request.max_tokens = to.lowered(request.max_tokens).or(request.max_tokens);
         request.thinking = request.thinking.filter(|_| !to.omit.reasoning_switch);
+        if let Some(recall) = to.recall.filter(|_| !self.client.keeps_seals()) {
+            recall.restore(&mut request);
+        }
         drop_foreign_seals(&mut request, to);
         if let Some(answered) = to.answered {
             add_answer(&mut request, answered)?;
@@ -139,7 +150,7 @@ impl Incoming {
 fn drop_foreign_seals(request: &mut Request<'_>, to: &Destination<'_>) {
     for part in request.messages.iter_mut().flat_map(|message| &mut message.parts) {
         if let Content::Reasoning(reasoning) = &mut part.content {
-            reasoning.seal.take_if(|seal| to.omit.seals || seal.format != to.format);
+            reasoning.seal.take_if(|seal| seal.format != to.format || to.refuses(seal.data.raw()));
         }
     }
 }

@@ -64,6 +64,12 @@ impl ClientFormat for Responses {
         tools::declared(body).any(|tool| tool.get("type").word() != "function")
     }
 
+    fn keyed_state<'a>(&self, body: Json<'a>) -> Json<'a> {
+        let sealed =
+            body.get("input").items().filter_map(|item| item.get("encrypted_content").present());
+        body.get("previous_response_id").or(sealed.last().unwrap_or(Json::ABSENT))
+    }
+
     fn encoder(&self, _wants_usage: bool) -> Box<dyn StreamEncoder> {
         Box::<encode_reply::Encoder>::default()
     }
@@ -120,6 +126,10 @@ impl UpstreamFormat for Responses {
         dropped: &mut Dropped,
     ) -> Result<(), Fault> {
         encode_request::encode(request, to, out, dropped)
+    }
+
+    fn stores_replies(&self) -> bool {
+        true
     }
 
     fn decoder(&self) -> Box<dyn ReplyDecoder> {

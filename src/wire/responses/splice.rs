@@ -44,7 +44,7 @@ pub fn splice(body: Json<'_>, to: &Destination<'_>, edits: &mut Edits, dropped: 
 fn is_readable(item: Json<'_>, stores: bool, to: &Destination<'_>) -> bool {
     let seal = item.get("encrypted_content").word();
     if to.omit.seals || !seal.is_empty() {
-        return !to.omit.seals && !Seal::is_wrapped(seal);
+        return !to.refuses(seal) && !Seal::is_wrapped(seal);
     }
     let has_text = !item.get("content").is_empty();
     match to.quirks.reasoning_field {

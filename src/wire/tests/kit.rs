@@ -37,7 +37,7 @@ pub fn quirks(toml: &str) -> Quirks {
 /// A model without quirks or limits.
 pub fn to(format: Format) -> Destination<'static> {
     let (max_output, omit, answered) = Default::default();
-    Destination { format, model: MODEL, quirks: &USUAL, max_output, omit, answered }
+    Destination { format, model: MODEL, quirks: &USUAL, max_output, omit, answered, recall: None }
 }
 
 /// A request as the provider gets it.

@@ -1,0 +1,175 @@
+//! What the gateway remembers of reasoning state: who issued it, and the state itself for clients
+//! that don't send it back.
+//!
+//! All of it is a bounded cache. What it has lost, a provider refuses, and the request is repaired.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::json::Text;
+use super::neutral::{Content, Part, Reasoning, Request, SealKind};
+
+/// The weight at which a generation is set aside, and the one before it dropped.
+const GENERATION_BYTES: usize = 16 << 20;
+const ENTRY_BYTES: usize = 128;
+
+#[derive(Debug, Default)]
+pub struct Memory(RwLock<Generations>);
+
+#[derive(Debug, Default)]
+struct Generations {
+    young: HashMap<u64, Entry>,
+    old: HashMap<u64, Entry>,
+    young_bytes: usize,
+}
+
+#[derive(Clone, Debug)]
+enum Entry {
+    Issuer(Issuer),
+    /// The sealed reasoning that led to a call.
+    Thoughts(Arc<[Reasoning<'static>]>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Issuer {
+    provider: u64,
+    /// The key's fingerprint.
+    pub key: u64,
+}
+
+impl Issuer {
+    pub fn new(provider: &str, key: u64) -> Self {
+        Self { provider: xxh3_64(provider.as_bytes()), key }
+    }
+}
+
+/// What one reply gave that is worth remembering.
+#[derive(Debug, Default)]
+pub struct Notes {
+    /// The fingerprints of its seals, and of its id if the provider stores replies.
+    pub(super) issued: Vec<u64>,
+    /// Call ids, with the sealed reasoning that came before each.
+    pub(super) thoughts: Vec<(Text<'static>, Vec<Reasoning<'static>>)>,
+}
+
+impl Notes {
+    pub fn is_empty(&self) -> bool {
+        self.issued.is_empty() && self.thoughts.is_empty()
+    }
+}
+
+/// The memory, as one attempt sees it.
+#[derive(Clone, Copy, Debug)]
+pub struct Recall<'a> {
+    pub memory: &'a Memory,
+    /// Who the attempt goes to.
+    pub issuer: Issuer,
+    /// Stands for the caller and the conversation, since call ids such as `call_0` recur.
+    pub scope: u64,
+}
+
+pub(super) fn fingerprint(state: &Text<'_>) -> u64 {
+    xxh3_64(state.decode().as_bytes())
+}
+
+impl Memory {
+    pub(super) fn issuer(&self, state: &Text<'_>) -> Option<Issuer> {
+        if let Entry::Issuer(issuer) = self.get(fingerprint(state))? { Some(issuer) } else { None }
+    }
+
+    fn get(&self, key: u64) -> Option<Entry> {
+        let generations = self.0.read();
+        generations.young.get(&key).or_else(|| generations.old.get(&key)).cloned()
+    }
+
+    fn put(&self, key: u64, entry: Entry, bytes: usize) {
+        let mut generations = self.0.write();
+        let mut dropped = HashMap::new();
+        if generations.young_bytes > GENERATION_BYTES {
+            let young = std::mem::take(&mut generations.young);
+            (dropped, generations.young_bytes) =
+                (std::mem::replace(&mut generations.old, young), 0);
+        }
+        generations.young_bytes += ENTRY_BYTES + bytes;
+        generations.young.insert(key, entry);
+        // The old generation is freed outside the lock.
+        drop((generations, dropped));
+    }
+}
+
+impl Recall<'_> {
+    pub fn remember(&self, notes: Notes) {
+        for state in notes.issued {
+            self.memory.put(state, Entry::Issuer(self.issuer), 0);
+        }
+        for (id, thoughts) in notes.thoughts {
+            let bytes = thoughts.iter().map(Reasoning::size).sum();
+            self.memory.put(self.key_of(&id), Entry::Thoughts(thoughts.into()), bytes);
+        }
+    }
+
+    /// Whether a seal is known to come from another provider.
+    pub(super) fn is_foreign(&self, seal: &Text<'_>) -> bool {
+        self.memory.issuer(seal).is_some_and(|known| known.provider != self.issuer.provider)
+    }
+
+    /// Gives each turn of calls that has lost its seals the reasoning that it came with.
+    pub(super) fn restore(&self, request: &mut Request<'_>) {
+        for parts in request.messages.iter_mut().map(|message| &mut message.parts) {
+            if parts.iter().filter_map(Part::reasoning).any(|thought| thought.seal.is_some()) {
+                continue;
+            }
+            let mut at = 0;
+            while let Some(part) = parts.get(at) {
+                let known = part.call().and_then(|call| self.memory.get(self.key_of(&call.id)));
+                let before = parts.len();
+                if let Some(Entry::Thoughts(thoughts)) = known {
+                    put_back(&thoughts, at, parts);
+                }
+                at += 1 + parts.len() - before;
+            }
+        }
+    }
+
+    fn key_of(&self, call_id: &Text<'_>) -> u64 {
+        xxh3_64_with_seed(call_id.raw().as_bytes(), self.scope)
+    }
+}
+
+/// A seal that belongs on the call goes just before it. Other reasoning opens the turn, in place of
+/// the unsealed text that the client kept.
+fn put_back(thoughts: &[Reasoning<'static>], call: usize, parts: &mut Vec<Part<'_>>) {
+    let is_attached = |thought: &&Reasoning<'_>| {
+        thought.seal.as_ref().is_some_and(|seal| seal.kind == SealKind::Attached)
+    };
+    let as_part = |thought: &Reasoning<'static>| Part::from(Content::Reasoning(thought.clone()));
+    let opening = parts.iter().take_while(|part| part.reasoning().is_some()).count();
+    for part in &mut parts[..opening] {
+        if let Content::Reasoning(Reasoning { text, seal: None }) = &mut part.content {
+            *text = Text::EMPTY;
+        }
+    }
+    parts.splice(call..call, thoughts.iter().filter(is_attached).map(as_part));
+    parts.splice(
+        opening..opening,
+        thoughts.iter().filter(|thought| !is_attached(thought)).map(as_part),
+    );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_is_forgotten_first() {
+        let (memory, issuer) = (Memory::default(), Issuer::new("a", 1));
+        for state in ["first", "second", "third"] {
+            memory.put(fingerprint(&Text::plain(state)), Entry::Issuer(issuer), GENERATION_BYTES);
+        }
+        let known = ["first", "second", "third"].map(|state| memory.issuer(&Text::plain(state)));
+        assert_eq!(known, [None, Some(issuer), Some(issuer)]);
+    }
+}
