@@ -10,6 +10,8 @@ mod proxy;
 mod clients;
 mod providers;
 
+mod store;
+
 mod routing;
 
 mod admission;
@@ -19,3 +21,13 @@ mod config;
 mod wire;
 
 pub use cli::run;
+
+/// What the benchmarks measure. It is no part of the crate's interface.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::admission::{Admission, Clock, Lease, Time};
+    pub use crate::config::{Config, Source};
+    pub use crate::routing::{Demand, Journey, Step, resolve};
+    pub use crate::wire::Usage;
+}

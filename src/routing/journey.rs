@@ -5,9 +5,10 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::leg::Leg;
+use super::search::{Round, Search};
 use super::{Plan, Target, explain};
 use crate::admission::{
-    Admission, Ask, Cause, Failure, Lease, Outcome, Repair, Time, Totals, Verdict, Waiter,
+    Admission, Ask, Failure, Lease, Outcome, Repair, Time, Totals, Verdict, Waiter,
 };
 use crate::config::{Config, RoutePolicy};
 use crate::wire::{Fault, Usage};
@@ -68,13 +69,6 @@ pub struct Journey {
     /// What it has waited of its patience and its queue timeout.
     waited: Duration,
     counted: Totals,
-}
-
-/// The result of asking the targets once.
-enum Round {
-    Go(usize, Lease),
-    Wait(Time),
-    Hopeless,
 }
 
 impl Journey {
@@ -170,7 +164,7 @@ impl Journey {
                 }
             }
         };
-        self.leave_queues(0, now);
+        self.leave_queues(now);
         Step::Refuse(self.refusal.insert(fault).clone())
     }
 
@@ -237,7 +231,7 @@ impl Journey {
         }
         self.legs.sort_by_key(|leg| leg.rank);
         self.current = self.legs.len().saturating_sub(1);
-        self.leave_queues(0, now);
+        self.leave_queues(now);
         self.legs.iter_mut().for_each(|leg| leg.ask.input_tokens = demand_tokens);
     }
 
@@ -250,81 +244,12 @@ impl Journey {
     }
 
     fn search(&mut self, patient_until: Time, now: Time, waker: &Waker) -> Round {
-        loop {
-            match self.ask_targets(patient_until, now, waker) {
-                Round::Hopeless if self.lower_the_bar() => {}
-                round => return round,
-            }
-        }
-    }
-
-    /// Asks the targets in order, up to the first that has room or is worth being patient for.
-    fn ask_targets(&mut self, patient_until: Time, now: Time, waker: &Waker) -> Round {
-        let left = self.policy.max_attempts.saturating_sub(self.attempts) as usize;
-        let may_retry = left > self.legs.iter().filter(|leg| leg.is_untried()).count();
-        let (mut wake, mut preferred, mut held, mut asked) = (Time::NEVER, None, false, 0);
-        for (index, leg) in self.legs.iter_mut().enumerate() {
-            if held && preferred.is_some_and(|rank| leg.rank > rank) {
-                wake = if patient_until > now { wake.min(patient_until) } else { wake };
-                break;
-            }
-            asked += 1;
-            if leg.closed || left == 0 || (leg.attempts > 0 && !may_retry) {
-                continue;
-            }
-            let deadline = now + leg.target.provider.timeouts.queue.saturating_sub(self.waited);
-            let (recheck, soon) = match leg.pause.filter(|pause| pause.until > now) {
-                Some(pause) if pause.quick => (pause.until, true),
-                Some(pause) if pause.until <= deadline => {
-                    (pause.until, pause.until <= patient_until)
-                }
-                Some(_) => continue,
-                None => match leg.place.seek(&leg.ask, waker, now) {
-                    Ok(lease) => return Round::Go(index, lease),
-                    Err(block) => {
-                        leg.block = Some(block);
-                        if !block.is_waitable() {
-                            wake = wake.min(block.until);
-                            continue;
-                        }
-                        if block.outlasts(deadline) || deadline <= now {
-                            leg.place.leave(now);
-                            continue;
-                        }
-                        (
-                            block.recheck.min(deadline),
-                            patient_until > now && !block.outlasts(patient_until),
-                        )
-                    }
-                },
-            };
-            wake = wake.min(recheck);
-            held |= *preferred.get_or_insert(leg.rank) == leg.rank && soon;
-        }
-        self.leave_queues(asked, now);
-        if preferred.is_some() { Round::Wait(wake) } else { Round::Hopeless }
-    }
-
-    /// With nothing left to wait for, lets the request try what is only likely to fail.
-    fn lower_the_bar(&mut self) -> bool {
-        let too_large = |leg: &Leg| matches!(leg.cause(), Some(Cause::TooLarge { .. }));
-        let fits_nowhere = self.legs.iter().all(|leg| leg.unsuitable.is_some() || too_large(leg));
-        let probed =
-            self.legs.iter().any(|leg| leg.cause() == Some(Cause::BreakerOpen { probing: true }));
-        let mut lowered = false;
-        for leg in self.legs.iter_mut().filter(|leg| leg.is_untried()) {
-            let flag = match leg.cause() {
-                Some(Cause::TooLarge { .. }) if fits_nowhere => &mut leg.ask.oversize,
-                Some(Cause::BreakerOpen { .. }) if !probed => &mut leg.ask.last_resort,
-                _ => continue,
-            };
-            lowered |= !std::mem::replace(flag, true);
-        }
-        lowered
+        let attempts_left = self.policy.max_attempts.saturating_sub(self.attempts) as usize;
+        Search { attempts_left, waited: self.waited, patient_until, now, waker }.run(&mut self.legs)
     }
 
     fn go(&mut self, index: usize, lease: Lease, now: Time) -> Step {
-        self.leave_queues(0, now);
+        self.leave_queues(now);
         let first_rank = self.legs.iter().find(|leg| leg.unsuitable.is_none()).map(|leg| leg.rank);
         let moved = self.attempts > 0 && index != self.current;
         let last_target = self.is_last(index) || self.attempts + 1 >= self.policy.max_attempts;
@@ -349,8 +274,8 @@ impl Journey {
         self.legs.iter().skip(index + 1).all(|leg| leg.closed)
     }
 
-    fn leave_queues(&mut self, from: usize, now: Time) {
-        self.legs.iter_mut().skip(from).for_each(|leg| leg.place.leave(now));
+    fn leave_queues(&mut self, now: Time) {
+        self.legs.iter_mut().for_each(|leg| leg.place.leave(now));
     }
 
     /// Adds to the totals, in each of which a request counts once.

@@ -4,6 +4,11 @@ mod explain;
 mod journey;
 mod leg;
 mod plan;
+mod search;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+pub mod tests;
 
 pub use journey::{Demand, Go, Journey, Step};
 pub use plan::{Plan, Target, listed, resolve};

@@ -19,7 +19,9 @@ pub struct Allowance {
     as_of: Time,
     /// What calls that the provider may not have counted in `stated` have taken.
     spent: u64,
-    pub resets: Time,
+    resets: Time,
+    /// From then on, the limit may well have changed.
+    pub lapses: Time,
     /// The stated reset has passed, and no reply has named the next.
     assumed: bool,
     refill: Option<Refill>,
@@ -58,6 +60,7 @@ impl Allowance {
             as_of: sent,
             spent,
             resets: now + wait + TRANSIT,
+            lapses: now + wait + DAY,
             assumed: false,
             refill: refill_time(quota, stated).map(|each| Refill { each, from: now }),
         })
@@ -86,7 +89,14 @@ impl Allowance {
         self.spent = self.spent.saturating_sub(amount);
     }
 
-    pub fn check(&mut self, need: Need, now: Time) -> Check {
+    /// Whether a reply that says nothing of this limit leaves it standing. Some providers name
+    /// a limit only when they refuse, and without its window it can't be followed past a reset.
+    pub fn outlives_silence(&self, now: Time) -> bool {
+        !self.assumed || (self.window.is_some() && now < self.lapses)
+    }
+
+    /// `awaited` says that a reply is due, which may tell of more room.
+    pub fn check(&mut self, need: Need, awaited: bool, now: Time) -> Check {
         self.advance(now);
         if self.limit.is_none() && now >= self.resets {
             return Ok(());
@@ -102,7 +112,7 @@ impl Allowance {
         };
         let Self { unit, window, limit, .. } = *self;
         let cause = Cause::Rate { unit, window, limit, source: Source::Headers };
-        let firm = !self.assumed && (self.refill.is_some() || missing > self.spent);
+        let firm = !awaited || (!self.assumed && (self.refill.is_some() || missing > self.spent));
         let room = self.stated.saturating_sub(self.spent);
         Err(Block { firm, room, ..Block::until(until, cause) })
     }

@@ -64,7 +64,8 @@ impl Learned {
             Some((limit, until)) if until > now => need.fits(limit, until),
             _ => Ok(()),
         };
-        self.allowances.iter_mut().map(|allowance| allowance.check(need, now)).fold(size, both)
+        let awaited = !self.unheard.is_empty();
+        self.allowances.iter_mut().map(|it| it.check(need, awaited, now)).fold(size, both)
     }
 
     pub fn rates(&self, now: Time) -> impl Iterator<Item = Rate> {
@@ -83,7 +84,7 @@ impl Learned {
 
     /// When the last of it stops being worth keeping.
     pub fn lapses(&self) -> Time {
-        let resets = self.allowances.iter().map(|allowance| allowance.resets + DAY);
+        let resets = self.allowances.iter().map(|allowance| allowance.lapses);
         let stated = self.stated.iter().map(|stated| stated.lapses);
         let others = [self.cap.map(|cap| cap.changed + DAY), self.largest.map(|(_, until)| until)];
         resets.chain(stated).chain(others.into_iter().flatten()).max().unwrap_or_default()
@@ -115,6 +116,7 @@ impl Learned {
     /// Takes in the headers of the reply to a call.
     pub fn hear(&mut self, serial: u64, quotas: &[Quota], doubt: Duration, now: Time) {
         let Some(call) = self.remove(serial) else { return };
+        self.allowances.retain(|known| !quotas.is_empty() || known.outlives_silence(now));
         for quota in quotas {
             let Some(remaining) = quota.remaining else { continue };
             let same = |known: &Allowance| (known.unit, known.window) == (quota.unit, quota.window);

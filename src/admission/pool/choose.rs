@@ -15,6 +15,7 @@ const CLOSE_LOOK: usize = 4;
 pub struct Claims {
     provider: bool,
     accounts: Vec<usize>,
+    keys: Vec<usize>,
 }
 
 impl Pool {
@@ -39,7 +40,8 @@ impl Pool {
         };
         match block.level {
             Level::Provider if block.is_about_size() => claims.provider = true,
-            Level::Key | Level::Account if block.is_about_size() => {
+            Level::Key if block.is_about_size() => claims.keys.extend(nearest),
+            Level::Account if block.is_about_size() => {
                 claims.accounts.extend(nearest.map(|key| self.keys[key].account));
             }
             _ => {}
@@ -125,16 +127,17 @@ impl Pool {
             let cause = if outlook.is_waitable() { outlook.cause } else { Cause::Turn };
             outlook = outlook.or(Block { firm, level: outlook.level, ..Block::until(due, cause) });
         }
-        if !search.claims.accounts.is_empty() {
+        if !search.claims.accounts.is_empty() || !search.claims.keys.is_empty() {
             outlook = outlook.or(Block::busy(Cause::Turn));
         }
         Err(outlook)
     }
 
     fn allows(&self, search: &Search, key: usize) -> bool {
-        let key = &self.keys[key];
-        !search.ask.avoid.contains(&key.config.fingerprint)
-            && !search.claims.accounts.contains(&key.account)
+        let Search { ask, claims, .. } = search;
+        let claimed =
+            claims.keys.contains(&key) || claims.accounts.contains(&self.keys[key].account);
+        !claimed && !ask.avoid.contains(&self.keys[key].config.fingerprint)
     }
 
     fn seat(&self, lane: usize, key: usize) -> Seat {

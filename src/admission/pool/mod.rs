@@ -152,6 +152,9 @@ impl Pool {
 
     /// Takes on new settings and keeps every count.
     pub fn configure(&mut self, provider: &Arc<Provider>) {
+        if origin(provider) != origin(&self.provider) {
+            self.forget(true, true, true);
+        }
         self.provider = provider.clone();
         self.accounts.iter_mut().for_each(|account| account.keys.clear());
         let mut seen = BTreeSet::new();
@@ -184,15 +187,19 @@ impl Pool {
 
     pub fn drop_what_is_switched_off(&mut self) {
         let health = self.provider.health;
+        self.forget(!health.rests, !health.learning, !health.breakers);
+    }
+
+    fn forget(&mut self, rests: bool, learned: bool, breakers: bool) {
         let keys = self.keys.iter_mut().map(|key| &mut key.scope);
         let lanes = self.lanes.iter_mut().flat_map(Lane::scopes);
         for scope in keys.chain(lanes).chain([&mut self.whole]) {
-            scope.rest.take_if(|_| !health.rests);
-            if !health.learning {
+            scope.rest.take_if(|_| rests);
+            if learned {
                 scope.learned = Default::default();
             }
         }
-        if !health.breakers {
+        if breakers {
             self.breaker = Breaker::default();
             self.lanes.iter_mut().for_each(|lane| lane.breaker = Breaker::default());
         }
@@ -244,4 +251,11 @@ impl Pool {
             }
         }
     }
+}
+
+/// A hash of where a provider is. What one address has said doesn't hold for another, so a key
+/// that was refused at a mistyped URL is tried as soon as that is mended.
+fn origin(provider: &Provider) -> u64 {
+    let parts = provider.endpoints.iter().flat_map(|it| [&it.authority, &it.base_path]);
+    parts.fold(0, |hash, part| xxhash_rust::xxh3::xxh3_64_with_seed(part.as_bytes(), hash))
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::scope::Scope;
-use super::{AccountId, Pool, Seat};
+use super::{AccountId, Pool, Seat, origin};
 use crate::admission::health::Rest;
 use crate::admission::limits::{DAY, Learned, Window};
 use crate::admission::{Level, Time};
@@ -27,6 +27,7 @@ pub struct ScopeId {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Saved {
+    origin: u64,
     windows: Vec<Window>,
     rest: Option<Rest>,
     learned: Learned,
@@ -40,9 +41,14 @@ impl Saved {
         self.windows.iter().map(Window::empties).chain(rest).fold(self.learned.lapses(), Time::max)
     }
 
-    fn of(scope: &Scope) -> Self {
+    fn of(scope: &Scope, origin: u64) -> Self {
         let Scope { meter, rest, learned } = scope;
-        Self { windows: meter.windows.clone(), rest: rest.clone(), learned: learned.clone() }
+        Self {
+            origin,
+            windows: meter.windows.clone(),
+            rest: rest.clone(),
+            learned: learned.clone(),
+        }
     }
 }
 
@@ -50,11 +56,11 @@ impl Pool {
     /// The scopes that may have changed since this was last called.
     pub fn take_changes(&mut self) -> HashMap<ScopeId, Saved> {
         use Level::*;
-        let mut changes = HashMap::new();
+        let (mut changes, origin) = (HashMap::new(), origin(&self.provider));
         for seat in std::mem::take(&mut self.touched) {
             for level in [Provider, Model, Account, Key, AccountModel, KeyModel] {
                 let entry = changes.entry(self.scope_id(seat, level));
-                entry.or_insert_with(|| Saved::of(self.scope(seat, level)));
+                entry.or_insert_with(|| Saved::of(self.scope(seat, level), origin));
             }
         }
         changes
@@ -62,9 +68,15 @@ impl Pool {
 
     /// Puts back what was saved, unless its key or account isn't in the pool.
     pub fn restore(&mut self, id: &ScopeId, saved: &Saved) -> bool {
+        let moved = saved.origin != origin(&self.provider);
         let Some(scope) = self.find_scope(id) else { return false };
-        let Saved { windows, rest, learned } = saved.clone();
-        (scope.meter.windows, scope.rest, scope.learned) = (windows, rest, learned);
+        let Saved { mut windows, rest, learned, .. } = saved.clone();
+        if moved {
+            windows.retain(|window| window.span >= DAY);
+        } else {
+            (scope.rest, scope.learned) = (rest, learned);
+        }
+        scope.meter.windows = windows;
         true
     }
 
@@ -80,12 +92,9 @@ impl Pool {
     }
 
     fn find_scope(&mut self, id: &ScopeId) -> Option<&mut Scope> {
-        let lane =
-            id.model.as_ref().map(|model| self.lane(model)).map(|lane| &mut self.lanes[lane]);
-        let lane = lane.map(|lane| {
-            lane.proven = true;
-            lane
-        });
+        let lane = id.model.as_ref().map(|model| self.lane(model));
+        let mut lane = lane.map(|lane| &mut self.lanes[lane]);
+        lane.iter_mut().for_each(|lane| lane.proven = true);
         Some(match (lane, &id.key, &id.account) {
             (None, Some(key), _) => &mut self.keys[*self.by_fingerprint.get(key)?].scope,
             (None, _, Some(account)) => &mut self.accounts[*self.by_account.get(account)?].scope,

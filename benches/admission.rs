@@ -1,0 +1,165 @@
+//! What admission costs for one request, from a few keys to many, and with a long queue.
+//!
+//! Run with `cargo bench --features internals --bench admission`. The clock is simulated, so a
+//! figure is the work of routing, choosing a key, counting, queueing and settling, and no waiting.
+
+use std::collections::VecDeque;
+use std::error::Error;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use criterion::Criterion;
+use keyweir::internals::{
+    Admission, Clock, Config, Demand, Journey, Lease, Source, Step, Time, Usage, resolve,
+};
+use parking_lot::Mutex;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+struct SimulatedClock(Mutex<Time>);
+
+impl Clock for SimulatedClock {
+    fn now(&self) -> Time {
+        *self.0.lock()
+    }
+}
+
+struct Gateway {
+    clock: Arc<SimulatedClock>,
+    admission: Arc<Admission>,
+    config: Config,
+    clients: Vec<Arc<str>>,
+    random: fastrand::Rng,
+    arrived: usize,
+    /// Clients arrive and are served by turns, so the first here is always the next to go.
+    waiting: VecDeque<Journey>,
+    running: VecDeque<(Journey, Lease)>,
+    /// The oldest call ends when there are this many.
+    most_running: usize,
+}
+
+impl Gateway {
+    fn new(keys: usize, limits: &str, most_running: usize, waiters: usize) -> Result<Self> {
+        let keys: Vec<_> = (0..keys).map(|n| format!("made-up-key-{n}")).collect();
+        let config = Source::default().load_toml(&format!(
+            "server.max_queue = 20000\ntimeouts.queue = '24h'\n[providers.p]\nformat = 'chat'\n\
+             base_url = 'http://127.0.0.1:1'\nkeys = {keys:?}\nkey_limits = {{ {limits} }}"
+        ))?;
+        let clock =
+            Arc::new(SimulatedClock(Mutex::new(Time::from_unix(Duration::from_secs(1 << 30)))));
+        let mut gateway = Self {
+            admission: Admission::new(clock.clone()),
+            clock,
+            config,
+            clients: (0..10).map(|n| n.to_string().into()).collect(),
+            random: fastrand::Rng::with_seed(1),
+            arrived: 0,
+            waiting: VecDeque::new(),
+            running: VecDeque::new(),
+            most_running,
+        };
+        gateway.admission.configure(&gateway.config);
+        while gateway.waiting.len() < waiters {
+            gateway.arrive()?;
+        }
+        Ok(gateway)
+    }
+
+    /// One request arrives, and one is served.
+    fn step(&mut self) -> Result<()> {
+        self.pass(self.clock.now() + Duration::from_micros(50));
+        if self.running.len() >= self.most_running {
+            self.finish();
+        }
+        if self.arrive()? {
+            return Ok(());
+        }
+        let mut first = self.waiting.pop_front().ok_or("nobody waits")?;
+        loop {
+            match first.poll(self.clock.now(), Waker::noop()) {
+                Step::Go(go) => {
+                    self.start(first, go.lease);
+                    return Ok(());
+                }
+                Step::Wait(until) => self.pass(until),
+                Step::Refuse(fault) => return Err(fault.into()),
+            }
+        }
+    }
+
+    /// Returns whether the new request could go at once.
+    fn arrive(&mut self) -> Result<bool> {
+        self.arrived += 1;
+        let client = self.clients[self.arrived % self.clients.len()].clone();
+        let demand =
+            Demand { client, input_tokens: self.random.u64(100..4000), ..Demand::default() };
+        let (plan, now) = (resolve(&self.config, "p/model")?, self.clock.now());
+        let mut journey = Journey::new(self.admission.clone(), &self.config, plan, demand, now);
+        match journey.poll(now, Waker::noop()) {
+            Step::Go(go) => self.start(journey, go.lease),
+            Step::Wait(_) => {
+                self.waiting.push_back(journey);
+                return Ok(false);
+            }
+            Step::Refuse(fault) => return Err(fault.into()),
+        }
+        Ok(true)
+    }
+
+    fn start(&mut self, journey: Journey, mut lease: Lease) {
+        let now = self.clock.now();
+        lease.sent(now);
+        lease.observe(&[], now);
+        lease.answering(now);
+        self.running.push_back((journey, lease));
+        if self.running.len() > self.most_running {
+            self.finish();
+        }
+    }
+
+    fn finish(&mut self) {
+        if let Some((mut journey, lease)) = self.running.pop_front() {
+            let usage =
+                Usage { input: self.random.u64(100..4000), output: 200, ..Usage::default() };
+            journey.succeeded(lease, Some(usage), self.clock.now());
+        }
+    }
+
+    fn pass(&self, until: Time) {
+        *self.clock.0.lock() = until;
+    }
+}
+
+fn main() -> Result<()> {
+    let mut criterion = Criterion::default()
+        .measurement_time(Duration::from_secs(2))
+        .warm_up_time(Duration::from_secs(1))
+        .configure_from_args();
+    let cases = [
+        ("free", "max_concurrent = 8, rpm = 10000000", false),
+        ("slots", "max_concurrent = 1", true),
+        ("rpm", "rpm = 30", true),
+        ("tpm", "tpm = 60000", true),
+    ];
+    for (name, limits, queued) in cases {
+        for (keys, waiters) in [(3, 10), (1000, 10_000)] {
+            let waiters = if queued { waiters } else { 0 };
+            let mut gateway = Gateway::new(keys, limits, keys, waiters)?;
+            let mut outcome = Ok(());
+            criterion.bench_function(
+                &format!("{name}/{keys} keys, {waiters} waiters"),
+                |bencher| {
+                    bencher.iter(|| {
+                        if let Err(error) = gateway.step() {
+                            outcome = Err(error);
+                        }
+                    });
+                },
+            );
+            outcome?;
+        }
+    }
+    criterion.final_summary();
+    Ok(())
+}

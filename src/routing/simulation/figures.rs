@@ -1,0 +1,125 @@
+//! How much of a pool is used and how often it refuses, beside plain round robin.
+//!
+//! The tables in `docs/limits.md` are what these tests print with `KEYWEIR_SIM_HOURS=24`.
+
+use super::scenario::{Caps, Configured, Gateway, OUTPUT, ROUTED, Scenario};
+use super::upstream::{Rule, Trouble};
+use super::world::{Report, measure};
+use super::{HOUR, MINUTE, Millis, SECOND, day};
+
+const MEAN_TOKENS: u64 = 1050 + OUTPUT;
+
+fn length() -> Millis {
+    std::env::var("KEYWEIR_SIM_HOURS").map_or(1, |hours| hours.parse().unwrap()) * HOUR
+}
+
+/// The rule as it is written in a config.
+fn caps(rule: Rule) -> Caps {
+    let none = Caps::default();
+    match rule {
+        Rule::Fixed(rpm) | Rule::Sliding(rpm) | Rule::Bucket(rpm) => {
+            Caps { rpm: Some(rpm), ..none }
+        }
+        Rule::SlidingTokens(tpm) => Caps { tpm: Some(tpm), ..none },
+        Rule::Concurrent(slots) => Caps { concurrent: Some(slots), ..none },
+        Rule::Daily(rpd) => Caps { rpd: Some(rpd), ..none },
+    }
+}
+
+/// What an account allows over a run, in the unit of its rule, and how much a request takes.
+fn capacity(rule: Rule, length: Millis) -> (u64, u64) {
+    match rule {
+        Rule::Fixed(rpm) | Rule::Sliding(rpm) => (rpm * length / MINUTE, 1),
+        Rule::Bucket(rpm) => (rpm * length / MINUTE + rpm, 1),
+        Rule::SlidingTokens(tpm) => (tpm * length / MINUTE, MEAN_TOKENS),
+        Rule::Concurrent(slots) => (slots * length, 20 * SECOND),
+        // The first day is only minutes long, so its quota can't be used up.
+        Rule::Daily(rpd) => (rpd * day(length), 1),
+    }
+}
+
+fn percent(part: u64, whole: u64) -> f64 {
+    100.0 * part as f64 / whole as f64
+}
+
+/// Returns the share of the capacity that was used and of the calls that were refused.
+fn overload(scenario: Scenario, rule: Rule) -> (f64, f64) {
+    let accounts = (scenario.keys - scenario.shared.saturating_sub(1)) as u64;
+    let (each, per_request) = capacity(rule, length());
+    let demand = 2.0 * (accounts * each * MINUTE) as f64 / (per_request * length()) as f64;
+    let report = measure(&Scenario {
+        length: length(),
+        rule: Some(rule),
+        demand,
+        answer: 10 * SECOND..30 * SECOND,
+        ..scenario
+    });
+    let used = match rule {
+        Rule::SlidingTokens(_) => report.accepted_tokens,
+        Rule::Concurrent(_) => report.busy,
+        Rule::Daily(_) => report.accepted - report.accepted_before_midnight,
+        _ => report.accepted,
+    };
+    (percent(used, accounts * each), percent(report.refused_calls, report.calls))
+}
+
+#[test]
+fn at_twice_the_capacity_the_pool_is_used_and_not_refused() {
+    println!("| provider | limits configured | limits learned | round robin |\n|-|-|-|-|");
+    let mut misses = Vec::new();
+    for (name, rule, shared) in [
+        ("fixed window", Rule::Fixed(10), 0),
+        ("sliding window", Rule::Sliding(10), 0),
+        ("sliding window of tokens", Rule::SlidingTokens(60_000), 3),
+        ("token bucket", Rule::Bucket(10), 0),
+        ("daily quota", Rule::Daily(500), 0),
+        ("shared account", Rule::Sliding(30), 3),
+        ("concurrency cap", Rule::Concurrent(3), 0),
+    ] {
+        let base = Scenario { shared, ..Scenario::default() };
+        let [account, key] =
+            if shared > 0 { [caps(rule), Caps::default()] } else { [Caps::default(), caps(rule)] };
+        let configured = Configured { account, key, ..Configured::default() };
+        let runs = [
+            Scenario { configured, ..base.clone() },
+            Scenario { headers: true, ..base.clone() },
+            Scenario { gateway: Gateway::RoundRobin, ..base },
+        ]
+        .map(|scenario| overload(scenario, rule));
+        let cells = runs.map(|(used, refused)| format!("{used:.1}% / {refused:.2}%"));
+        println!("| {name} | {} |", cells.join(" | "));
+        // No header tells of a cap on concurrency: it is learned by being refused now and then.
+        let allowed = if matches!(rule, Rule::Concurrent(_)) { 3.0 } else { 0.5 };
+        let [configured, learned, _] = runs;
+        if configured.0 < 97.0 || configured.1 > 0.0 || learned.0 < 97.0 || learned.1 >= allowed {
+            misses.push(name);
+        }
+    }
+    assert!(misses.is_empty(), "{misses:?}");
+}
+
+#[test]
+fn a_provider_in_trouble_loses_no_request_and_is_left_in_peace() {
+    println!("| trouble | keyweir | round robin |\n|-|-|-|");
+    for (name, trouble) in [
+        ("throttled address", Trouble::Throttled),
+        ("outage", Trouble::Outage),
+        ("flapping", Trouble::Flapping),
+    ] {
+        let base = Scenario {
+            length: length(),
+            trouble: Some(trouble),
+            demand: 60.0,
+            models: ROUTED..ROUTED + 1,
+            ..Scenario::default()
+        };
+        let [ours, plain] = [Gateway::Keyweir, Gateway::RoundRobin]
+            .map(|gateway| measure(&Scenario { gateway, ..base.clone() }));
+        let cell = |it: &Report| {
+            format!("{:.1}% / {}", percent(it.answered, it.requests), it.refused_calls)
+        };
+        println!("| {name} | {} | {} |", cell(&ours), cell(&plain));
+        assert_eq!(ours.answered, ours.requests);
+        assert!(ours.refused_calls * 3 < plain.refused_calls, "{ours:?}");
+    }
+}

@@ -1,0 +1,429 @@
+//! Clients, the proxy and the network, on a clock that jumps from one event to the next.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+
+use parking_lot::Mutex;
+
+use super::oracle::{Call, Oracle, Violation, Waiter};
+use super::scenario::{Gateway, MODELS, OUTPUT, ROUTED, Sabotage, Scenario};
+use super::upstream::{Account, Reply};
+use super::{DAY, MIDNIGHT, MINUTE, Millis, SECOND, millis, time};
+use crate::admission::{Lease, Verdict};
+use crate::routing::tests::{Rig, failure};
+use crate::routing::{Demand, Journey, Step};
+use crate::wire::Usage;
+
+/// What a run came to, for `main` unless it says otherwise.
+#[derive(Debug, Default, PartialEq)]
+pub struct Report {
+    pub requests: u64,
+    /// By either provider.
+    pub answered: u64,
+    pub calls: u64,
+    pub refused_calls: u64,
+    /// These three count only what began within the scenario's length.
+    pub accepted: u64,
+    pub accepted_tokens: u64,
+    pub busy: Millis,
+    pub accepted_before_midnight: u64,
+    pub violations: BTreeMap<Violation, String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Event {
+    NewRequest,
+    Audit,
+    /// These concern a request.
+    Timer(usize),
+    HangUp(usize),
+    Connected(usize),
+    Arrived(usize),
+    Head(usize),
+    End(usize),
+}
+
+struct Request {
+    client: usize,
+    model: usize,
+    /// The real count. The gateway's estimate is a tenth higher.
+    input: u64,
+    /// `None` under round robin.
+    journey: Option<Journey>,
+    waker: Waker,
+    timer: Millis,
+    attempts: u32,
+    attempt: Option<Attempt>,
+}
+
+impl Request {
+    fn estimate(&self) -> u64 {
+        self.input * 11 / 10
+    }
+}
+
+struct Attempt {
+    /// Its number with the oracle, and the key. `None` for the spare provider, which never fails.
+    call: Option<(usize, usize)>,
+    lease: Option<Lease>,
+    reply: Option<Reply>,
+}
+
+struct Alarm(usize, Arc<Mutex<VecDeque<usize>>>);
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.1.lock().push_back(self.0);
+    }
+}
+
+struct World<'a> {
+    scenario: &'a Scenario,
+    rig: Rig,
+    random: fastrand::Rng,
+    now: Millis,
+    events: BinaryHeap<Reverse<(Millis, Event)>>,
+    woken: Arc<Mutex<VecDeque<usize>>>,
+    requests: BTreeMap<usize, Request>,
+    accounts: Vec<Account>,
+    oracle: Oracle,
+    /// Whether the oracle is asked. It is slow, and knows only of configured limits.
+    judged: bool,
+    leases: usize,
+    report: Report,
+}
+
+pub fn measure(scenario: &Scenario) -> Report {
+    World::new(scenario, false).run()
+}
+
+pub fn judge(scenario: &Scenario) -> Report {
+    World::new(scenario, true).run()
+}
+
+impl<'a> World<'a> {
+    fn new(scenario: &'a Scenario, judged: bool) -> Self {
+        Self {
+            scenario,
+            rig: Rig::new(&scenario.toml()),
+            random: fastrand::Rng::with_seed(scenario.seed),
+            now: 0,
+            events: [Reverse((0, Event::NewRequest)), Reverse((0, Event::Audit))].into(),
+            woken: Arc::default(),
+            requests: BTreeMap::new(),
+            accounts: vec![Account::default(); scenario.keys],
+            oracle: Oracle::new(scenario),
+            judged,
+            leases: 0,
+            report: Report::default(),
+        }
+    }
+
+    fn run(mut self) -> Report {
+        while let Some(Reverse((now, event))) = self.events.pop() {
+            self.set_clock(now);
+            self.handle(event);
+            while let Some(id) = self.next_woken() {
+                self.poll(id);
+            }
+            self.oracle.check_order(now);
+        }
+        if let Some(id) = self.requests.keys().next() {
+            self.oracle.report(
+                Violation::WaiterStarved,
+                format!("request {id} never ended"),
+                self.now,
+            );
+        }
+        if self.judged {
+            self.fill_every_slot();
+        }
+        Report { violations: self.oracle.violations, ..self.report }
+    }
+
+    fn set_clock(&mut self, now: Millis) {
+        self.now = now;
+        self.rig.clock.set(time(now));
+    }
+
+    fn next_woken(&mut self) -> Option<usize> {
+        self.woken
+            .lock()
+            .pop_front()
+            .filter(|_| self.scenario.sabotage != Some(Sabotage::LoseWakeUps))
+    }
+
+    fn after(&mut self, delay: Range<Millis>, event: Event) {
+        self.events.push(Reverse((self.now + self.random.u64(delay), event)));
+    }
+
+    fn handle(&mut self, event: Event) -> Option<()> {
+        match event {
+            Event::NewRequest => self.new_request(),
+            Event::Audit => self.audit(),
+            Event::Timer(id) if self.requests.get(&id)?.timer == self.now => self.poll(id)?,
+            Event::Timer(_) => {}
+            Event::HangUp(id) => self.close(id)?,
+            Event::Connected(id) => self.send(id)?,
+            Event::Arrived(id) => self.reach_provider(id)?,
+            Event::Head(id) => self.read_head(id)?,
+            Event::End(id) => self.finish(id)?,
+        }
+        Some(())
+    }
+
+    fn new_request(&mut self) {
+        let id = self.report.requests as usize;
+        self.report.requests += 1;
+        // One client sends most of the traffic.
+        let client = self.random.usize(0..10).saturating_sub(7);
+        let (model, input) =
+            (self.random.usize(self.scenario.models.clone()), self.random.u64(100..2000));
+        let waker = Waker::from(Arc::new(Alarm(id, self.woken.clone())));
+        let mut request = Request {
+            client,
+            model,
+            input,
+            journey: None,
+            waker,
+            timer: 0,
+            attempts: 0,
+            attempt: None,
+        };
+        if self.scenario.gateway == Gateway::Keyweir {
+            let named = self.scenario.sabotage != Some(Sabotage::ForgetWhoAsks);
+            let demand = Demand {
+                client: if named { client.to_string().into() } else { Arc::default() },
+                input_tokens: request.estimate(),
+                max_output: Some(OUTPUT),
+                conversation: Some(self.random.u64(0..20)),
+                ..Demand::default()
+            };
+            request.journey = Some(self.rig.journey(MODELS[model], demand));
+        }
+        self.requests.insert(id, request);
+        if self.judged {
+            self.oracle.waiters.insert(id, Waiter { client, model, since: self.now });
+        }
+        if self.random.f64() < self.scenario.leaving {
+            self.after(0..20 * SECOND, Event::HangUp(id));
+        }
+        let gap =
+            (-(1.0 - self.random.f64()).ln() * MINUTE as f64 / self.scenario.demand) as Millis;
+        if self.now + gap < self.scenario.length {
+            self.after(gap..gap + 1, Event::NewRequest);
+        }
+        self.poll(id);
+    }
+
+    fn audit(&mut self) {
+        self.oracle.forget_old_calls(self.now);
+        if self.judged && self.now < self.scenario.length {
+            let pending = self.requests.values().filter(|request| request.attempt.is_none());
+            self.oracle
+                .check_room(pending.map(Request::estimate).max().unwrap_or(0) + OUTPUT, self.now);
+            self.after(1..8 * SECOND, Event::Audit);
+        }
+    }
+
+    fn poll(&mut self, id: usize) -> Option<()> {
+        let request = self.requests.get_mut(&id).filter(|request| request.attempt.is_none())?;
+        let Some(journey) = &mut request.journey else {
+            // On a route, round robin gives each target half of the attempts.
+            let on_main = request.model != ROUTED || request.attempts < 4;
+            return self.start(id, on_main.then_some(self.leases % self.scenario.keys), None);
+        };
+        match journey.poll(time(self.now), &request.waker) {
+            Step::Go(go) => {
+                let key = go.lease.key().name[1..].parse::<usize>().unwrap() - 1;
+                self.start(id, (&*go.target.provider.name == "main").then_some(key), Some(go.lease))
+            }
+            Step::Wait(until) => {
+                assert!(
+                    millis(until) > self.now,
+                    "told to wait for the past, in {:?}",
+                    self.scenario
+                );
+                self.set_timer(id, millis(until))
+            }
+            Step::Refuse(_) => self.close(id),
+        }
+    }
+
+    fn set_timer(&mut self, id: usize, at: Millis) -> Option<()> {
+        if std::mem::replace(&mut self.requests.get_mut(&id)?.timer, at) != at {
+            self.events.push(Reverse((at, Event::Timer(id))));
+        }
+        Some(())
+    }
+
+    fn start(&mut self, id: usize, key: Option<usize>, lease: Option<Lease>) -> Option<()> {
+        self.leases += 1;
+        let request = self.requests.get_mut(&id)?;
+        request.attempts += 1;
+        request.attempt =
+            Some(Attempt { call: key.map(|key| (self.leases, key)), lease, reply: None });
+        if self.judged {
+            self.oracle.serve(id, request.client, request.model);
+            let (reserved, tokens) = (request.estimate() + OUTPUT, request.input + OUTPUT);
+            let call = |key| Call {
+                key,
+                model: request.model,
+                reserved,
+                tokens,
+                sent: None,
+                arrived: None,
+                ended: false,
+            };
+            self.oracle.calls.extend(key.map(|key| (self.leases, call(key))));
+        }
+        // Now and then there is no pooled connection.
+        let connecting = if self.random.u8(0..20) == 0 { 100..1000 } else { 0..1 };
+        self.after(connecting, Event::Connected(id));
+        Some(())
+    }
+
+    fn attempt(&mut self, id: usize) -> Option<&mut Attempt> {
+        self.requests.get_mut(&id)?.attempt.as_mut()
+    }
+
+    fn watched(&mut self, id: usize) -> Option<&mut Call> {
+        let (call, _) = self.attempt(id)?.call?;
+        self.oracle.calls.get_mut(&call)
+    }
+
+    fn send(&mut self, id: usize) -> Option<()> {
+        let now = self.now;
+        self.attempt(id)?.lease.iter_mut().for_each(|lease| lease.sent(time(now)));
+        self.watched(id).into_iter().for_each(|call| call.sent = Some(now));
+        self.after(10..150, Event::Arrived(id));
+        Some(())
+    }
+
+    fn reach_provider(&mut self, id: usize) -> Option<()> {
+        let (now, tokens) = (self.now, self.requests.get(&id)?.input + OUTPUT);
+        let mut reply = Reply { verdict: Verdict::Success, quota: None };
+        if let Some((call, key)) = self.attempt(id)?.call {
+            let account = &mut self.accounts[self.scenario.account(key)];
+            match (self.scenario.trouble.and_then(|it| it.verdict(now)), self.scenario.rule) {
+                (Some(verdict), _) => {
+                    (reply.verdict, self.oracle.last_fault) = (verdict, Some(now))
+                }
+                (None, Some(rule)) => reply = account.call(rule, tokens, now),
+                (None, None) => {}
+            }
+            reply.quota.take_if(|_| !self.scenario.headers);
+            let accepted = u64::from(reply.verdict == Verdict::Success);
+            account.in_flight += accepted;
+            self.report.calls += 1;
+            self.report.refused_calls += 1 - accepted;
+            if now < self.scenario.length {
+                self.report.accepted += accepted;
+                self.report.accepted_before_midnight += accepted * u64::from(now < MIDNIGHT);
+                self.report.accepted_tokens += accepted * tokens;
+            }
+            if let Some(watched) = self.watched(id) {
+                (watched.arrived, watched.tokens) = (Some(now), accepted * tokens);
+                self.oracle.check_limits(call, now);
+            }
+        }
+        let (head, answer) =
+            (self.random.u64(100..600), self.random.u64(self.scenario.answer.clone()));
+        self.after(head..head + 1, Event::Head(id));
+        if reply.verdict == Verdict::Success {
+            self.after(head + answer..head + answer + 1, Event::End(id));
+            self.report.busy += (head + answer).min(self.scenario.length.saturating_sub(now));
+        }
+        self.attempt(id)?.reply = Some(reply);
+        Some(())
+    }
+
+    fn read_head(&mut self, id: usize) -> Option<()> {
+        let now = time(self.now);
+        let Attempt { lease, reply, .. } = self.attempt(id)?;
+        let Reply { verdict, quota } = *reply.as_ref()?;
+        if let Some(lease) = lease {
+            lease.observe(quota.as_slice(), now);
+        }
+        if verdict == Verdict::Success {
+            lease.as_mut()?.answering(now);
+            return Some(());
+        }
+        let lease = self.end_attempt(id)?.lease;
+        let request = self.requests.get_mut(&id)?;
+        match request.journey.as_mut().zip(lease) {
+            Some((journey, lease)) => journey.failed(lease, failure(verdict), None, now),
+            None if request.attempts == 8 => return self.close(id),
+            None => {
+                let pause = (250 << request.attempts).min(8 * SECOND);
+                return self.set_timer(id, self.now + pause);
+            }
+        }
+        self.poll(id)
+    }
+
+    fn finish(&mut self, id: usize) -> Option<()> {
+        self.watched(id).into_iter().for_each(|call| call.reserved = call.tokens);
+        let lease = self.end_attempt(id)?.lease;
+        let request = self.requests.remove(&id)?;
+        self.report.answered += 1;
+        if self.scenario.sabotage == Some(Sabotage::LeakALease) && self.report.answered == 5 {
+            std::mem::forget(lease);
+            return Some(());
+        }
+        let usage = Usage { input: request.input, output: OUTPUT, ..Usage::default() };
+        request.journey?.succeeded(lease?, Some(usage), time(self.now));
+        Some(())
+    }
+
+    fn end_attempt(&mut self, id: usize) -> Option<Attempt> {
+        self.watched(id).into_iter().for_each(|call| call.ended = true);
+        let attempt = self.requests.get_mut(&id)?.attempt.take()?;
+        if let (Some((_, key)), Some(Reply { verdict: Verdict::Success, .. })) =
+            (attempt.call, &attempt.reply)
+        {
+            self.accounts[self.scenario.account(key)].in_flight -= 1;
+        }
+        Some(attempt)
+    }
+
+    /// The client is refused or hangs up, and everything is dropped as it is.
+    fn close(&mut self, id: usize) -> Option<()> {
+        self.end_attempt(id);
+        self.oracle.depart(id);
+        self.requests.remove(&id).map(drop)
+    }
+
+    /// With all calls over, every slot must be free: takes them, days apart, and holds them.
+    fn fill_every_slot(&mut self) {
+        for model in 0..MODELS.len() {
+            self.oracle.calls.clear();
+            let mut held = Vec::new();
+            loop {
+                self.set_clock(self.now + 2 * DAY);
+                if held.len() == 16 || !self.oracle.has_room(model, 0, self.now) {
+                    break;
+                }
+                let mut request = self.rig.request(&format!("main/m{model}"));
+                let Step::Go(mut go) = request.poll() else {
+                    return self.oracle.report(
+                        Violation::SlotLeaked,
+                        format!("model {model}"),
+                        self.now,
+                    );
+                };
+                go.lease.answering(time(self.now));
+                let (key, sent) =
+                    (go.lease.key().name[1..].parse::<usize>().unwrap() - 1, Some(self.now));
+                self.oracle.calls.insert(
+                    held.len(),
+                    Call { key, model, reserved: 0, tokens: 0, sent, arrived: sent, ended: false },
+                );
+                held.push(go.lease);
+            }
+        }
+    }
+}

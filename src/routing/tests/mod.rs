@@ -1,0 +1,11 @@
+//! Admission and routing together, driven as the proxy drives them, on a clock that is set by hand.
+
+mod failover;
+mod keys;
+mod learning;
+mod limits;
+mod names;
+mod queue;
+mod rig;
+
+pub use rig::*;

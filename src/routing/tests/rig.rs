@@ -1,0 +1,243 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::admission::{Admission, Clock, Failure, Quota, Time, Unit, Verdict};
+use crate::config::Config;
+use crate::routing::{Demand, Go, Journey, Step, resolve};
+use crate::wire::{Fault, FaultKind, Usage};
+
+/// 2027-01-15 at 08:00 UTC.
+pub const START: Duration = Duration::from_secs(1_800_000_000);
+
+pub fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+/// A provider's table, with keys named `k1`, `k2` and so on.
+pub fn provider(name: &str, keys: usize, settings: &str) -> String {
+    keyed(name, &vec![""; keys], settings)
+}
+
+/// The same, with more settings for each key.
+pub fn keyed(name: &str, keys: &[&str], settings: &str) -> String {
+    let key = |(n, more)| format!("{{ name = 'k{n}', secret = 'secret-{name}-{n}', {more} }}");
+    let keys = (1..).zip(keys).map(key).collect::<Vec<_>>().join(", ").replace(",  }", " }");
+    format!(
+        "[providers.{name}]\nformat = 'chat'\nbase_url = 'http://127.0.0.1:1/v1'\nkeys = [{keys}]\n{settings}\n"
+    )
+}
+
+pub fn quota(unit: Unit, limit: u64, remaining: u64, reset: u64) -> Quota {
+    let (limit, remaining, reset) = (Some(limit), Some(remaining), Some(secs(reset)));
+    Quota { unit, window: None, limit, remaining, reset, refills: false }
+}
+
+pub fn limited(wait: Option<u64>) -> Verdict {
+    Verdict::RateLimited { wait: wait.map(secs), limit: None }
+}
+
+pub const TRANSIENT: Verdict = Verdict::Transient { wait: None };
+
+pub fn failure(verdict: Verdict) -> Failure {
+    let kind = match verdict {
+        Verdict::RateLimited { .. } | Verdict::QuotaUsedUp { .. } => FaultKind::RateLimited,
+        Verdict::Invalid | Verdict::Repairable(_) => FaultKind::Invalid,
+        Verdict::ContentPolicy => FaultKind::ContentPolicy,
+        Verdict::BadKey => FaultKind::Unauthenticated,
+        Verdict::NoSuchModel => FaultKind::NoSuchModel,
+        Verdict::Timeout => FaultKind::Timeout,
+        Verdict::ContextOverflow { limit, sent } | Verdict::TooLargeForTier { limit, sent } => {
+            FaultKind::ContextOverflow { limit, sent }
+        }
+        _ => FaultKind::Upstream,
+    };
+    Failure { verdict, fault: Fault::new(kind, "the provider's words") }
+}
+
+pub struct HandClock(Mutex<Time>);
+
+impl HandClock {
+    pub fn set(&self, now: Time) {
+        *self.0.lock() = now;
+    }
+}
+
+impl Clock for HandClock {
+    fn now(&self) -> Time {
+        *self.0.lock()
+    }
+}
+
+pub struct Rig {
+    pub clock: Arc<HandClock>,
+    pub admission: Arc<Admission>,
+    pub config: Config,
+}
+
+impl Rig {
+    pub fn new(config: &str) -> Self {
+        let rig = Self::unconfigured(config);
+        rig.admission.configure(&rig.config);
+        rig
+    }
+
+    /// Providers `a` and `b`, and the route `r` over both.
+    pub fn with_fallback(keys: usize, settings: &str) -> Self {
+        Self::new(
+            &(provider("a", keys, settings) + &provider("b", 1, "[routes]\nr = ['a/m', 'b/m']")),
+        )
+    }
+
+    pub fn unconfigured(config: &str) -> Self {
+        let clock = Arc::new(HandClock(Mutex::new(Time::from_unix(START))));
+        Self {
+            admission: Admission::new(clock.clone()),
+            clock,
+            config: Config::from_toml(config).unwrap(),
+        }
+    }
+
+    pub fn reload(&mut self, config: &str) {
+        self.config = Config::from_toml(config).unwrap();
+        self.admission.configure(&self.config);
+    }
+
+    pub fn now(&self) -> Time {
+        self.clock.now()
+    }
+
+    pub fn pass(&self, time: Duration) {
+        self.clock.set(self.now() + time);
+    }
+
+    pub fn journey(&self, model: &str, demand: Demand) -> Journey {
+        let plan = resolve(&self.config, model).unwrap();
+        Journey::new(self.admission.clone(), &self.config, plan, demand, self.now())
+    }
+
+    pub fn demand(&self, model: &str, demand: Demand) -> Request<'_> {
+        Request { rig: self, journey: self.journey(model, demand), woken: Arc::default() }
+    }
+
+    pub fn sized(&self, model: &str, input_tokens: u64) -> Request<'_> {
+        self.demand(model, Demand { input_tokens, max_output: Some(0), ..Demand::default() })
+    }
+
+    pub fn request(&self, model: &str) -> Request<'_> {
+        self.sized(model, 10)
+    }
+
+    /// Serves a request at once, and says where, as `provider/key`.
+    pub fn serve(&self, model: &str) -> String {
+        self.request(model).go().succeed()
+    }
+}
+
+#[derive(Default)]
+struct Flag(AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+pub struct Request<'a> {
+    rig: &'a Rig,
+    pub journey: Journey,
+    woken: Arc<Flag>,
+}
+
+impl<'a> Request<'a> {
+    pub fn poll(&mut self) -> Step {
+        self.woken.0.store(false, Ordering::Relaxed);
+        self.journey.poll(self.rig.now(), &Waker::from(self.woken.clone()))
+    }
+
+    pub fn is_woken(&self) -> bool {
+        self.woken.0.load(Ordering::Relaxed)
+    }
+
+    #[track_caller]
+    pub fn go(mut self) -> Attempt<'a> {
+        match self.poll() {
+            Step::Go(mut go) => {
+                go.lease.sent(self.rig.now());
+                Attempt { request: self, go }
+            }
+            Step::Wait(until) => panic!("it waits {:?}", until.since(self.rig.now())),
+            Step::Refuse(fault) => panic!("it is refused: {fault}"),
+        }
+    }
+
+    /// How long it is told to sleep.
+    #[track_caller]
+    pub fn wait(&mut self) -> Duration {
+        match self.poll() {
+            Step::Wait(until) => until.since(self.rig.now()),
+            Step::Go(go) => panic!("it goes to {}", go.target),
+            Step::Refuse(fault) => panic!("it is refused: {fault}"),
+        }
+    }
+
+    #[track_caller]
+    pub fn waiting(mut self) -> Self {
+        self.wait();
+        self
+    }
+
+    /// Sleeps for as long as it is told to.
+    #[track_caller]
+    pub fn slept(mut self) -> Self {
+        self.rig.pass(self.wait());
+        self
+    }
+
+    #[track_caller]
+    pub fn refused(mut self) -> Fault {
+        match self.poll() {
+            Step::Refuse(fault) => fault,
+            Step::Go(go) => panic!("it goes to {}", go.target),
+            Step::Wait(until) => panic!("it waits {:?}", until.since(self.rig.now())),
+        }
+    }
+}
+
+pub struct Attempt<'a> {
+    pub request: Request<'a>,
+    pub go: Go,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn place(&self) -> String {
+        format!("{}/{}", self.go.target.provider.name, self.go.lease.key().name)
+    }
+
+    pub fn hear(mut self, quota: Quota) -> Self {
+        self.go.lease.observe(&[quota], self.request.rig.now());
+        self
+    }
+
+    pub fn succeed(self) -> String {
+        self.finish(None)
+    }
+
+    pub fn used(self, input: u64, output: u64) -> String {
+        self.finish(Some(Usage { input, output, ..Usage::default() }))
+    }
+
+    pub fn fail(mut self, verdict: Verdict) -> Request<'a> {
+        self.request.journey.failed(self.go.lease, failure(verdict), None, self.request.rig.now());
+        self.request
+    }
+
+    fn finish(mut self, usage: Option<Usage>) -> String {
+        let place = self.place();
+        self.request.journey.succeeded(self.go.lease, usage, self.request.rig.now());
+        place
+    }
+}

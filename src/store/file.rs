@@ -1,0 +1,120 @@
+//! Opening the file, and bringing its schema up to date.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+
+pub const NAME: &str = "keyweir.db";
+/// "kwir": tells our file from another program's.
+const APPLICATION_ID: u32 = 0x6b77_6972;
+/// How long to wait for another gateway that is writing to the same file.
+const BUSY: Duration = Duration::from_secs(3);
+
+/// A file's schema version is how many of these it has had. Add to the end, and change none.
+const MIGRATIONS: &[&str] = &["
+    CREATE TABLE limit_state (
+        provider TEXT NOT NULL,
+        scope TEXT NOT NULL,     -- JSON: which model, key or account
+        state TEXT NOT NULL,     -- JSON: its counts, rest and learned limits
+        lapses INTEGER NOT NULL, -- Unix seconds from which the row says nothing
+        PRIMARY KEY (provider, scope)
+    ) STRICT;
+"];
+
+#[derive(Debug, thiserror::Error)]
+#[error("{} {problem}", path.display())]
+pub struct StoreError {
+    pub(super) path: PathBuf,
+    pub(super) problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Problem {
+    #[error(
+        "was written by a newer keyweir (schema {0}; this one knows {known}), and is left as it is. \
+         Run that version, or set another `data_dir`",
+        known = MIGRATIONS.len()
+    )]
+    Newer(u32),
+    #[error(
+        "is damaged or isn't keyweir's ({0}), and is left as it is. Move it away to start afresh"
+    )]
+    Damaged(String),
+    #[error("can't be written ({0}). Set `data_dir` in [server] to a folder that can")]
+    Unwritable(String),
+}
+
+impl From<rusqlite::Error> for Problem {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt | ErrorCode::Unknown)
+            | None => Self::Damaged(error.to_string()),
+            _ => Self::Unwritable(error.to_string()),
+        }
+    }
+}
+
+impl From<std::io::Error> for Problem {
+    fn from(error: std::io::Error) -> Self {
+        Self::Unwritable(error.to_string())
+    }
+}
+
+/// Writes nothing until the file is known to be new, or ours and no newer than we are.
+pub(super) fn open(path: &Path) -> Result<Connection, Problem> {
+    if let Some(folder) = path.parent() {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    }
+    let mut connection = Connection::open(path)?;
+    connection.busy_timeout(BUSY)?;
+    if version(&connection)? < MIGRATIONS.len() {
+        migrate(&mut connection)?;
+    }
+    use_write_ahead_log(&connection)?;
+    // With that log, this loses nothing when the process dies, and saves a sync for each write.
+    connection.pragma_update(None, "synchronous", "NORMAL")?;
+    Ok(connection)
+}
+
+fn version(connection: &Connection) -> Result<usize, Problem> {
+    let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+                 FROM pragma_application_id, pragma_user_version";
+    let found: (u32, u32, u32) = connection.query_row(query, [], |row| row.try_into())?;
+    match found {
+        (0, 0, 0) => Ok(0),
+        (APPLICATION_ID, version, _) if version as usize <= MIGRATIONS.len() => {
+            Ok(version as usize)
+        }
+        (APPLICATION_ID, version, _) => Err(Problem::Newer(version)),
+        _ => Err(Problem::Damaged("it is another program's database".into())),
+    }
+}
+
+fn migrate(connection: &mut Connection) -> Result<(), Problem> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    // Another gateway may have got here first.
+    for (done, migration) in (1u32..).zip(MIGRATIONS).skip(version(&transaction)?) {
+        transaction.execute_batch(migration)?;
+        transaction.pragma_update(None, "user_version", done)?;
+    }
+    transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+    Ok(transaction.commit()?)
+}
+
+/// SQLite doesn't wait for other connections here, as it does elsewhere.
+fn use_write_ahead_log(connection: &Connection) -> rusqlite::Result<()> {
+    const TRIES: u32 = 100;
+    let switch = || connection.pragma_update(None, "journal_mode", "WAL");
+    for _ in 1..TRIES {
+        match switch() {
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+                std::thread::sleep(BUSY / TRIES);
+            }
+            done => return done,
+        }
+    }
+    switch()
+}

@@ -1,0 +1,93 @@
+//! The thread that writes to the file.
+
+use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+
+/// About this much is lost when the process is killed.
+const PERIOD: Duration = Duration::from_millis(400);
+
+/// One kind of data on its way to the file.
+pub(super) trait Table: Send {
+    /// Collects what is new, and says whether anything waits to be written.
+    fn gather(&mut self) -> bool;
+
+    /// Writes what waits, and keeps it: the transaction may yet fail.
+    fn write(&self, transaction: &Transaction) -> rusqlite::Result<()>;
+
+    /// What waited is in the file.
+    fn committed(&mut self);
+}
+
+/// Dropping it writes what is left, and waits for that.
+#[must_use = "the writing stops when it is dropped"]
+pub struct Store {
+    stop: Sender<()>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Store {
+    pub(super) fn start(
+        connection: Connection,
+        path: PathBuf,
+        tables: Vec<Box<dyn Table>>,
+    ) -> std::io::Result<Self> {
+        let (stop, stopped) = mpsc::channel();
+        let mut writer = Writer { connection, path, tables, failing: false };
+        let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
+            while stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
+                writer.flush();
+            }
+            writer.flush();
+        })?;
+        Ok(Self { stop, thread: Some(thread) })
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        if let (Ok(()), Some(thread)) = (self.stop.send(()), self.thread.take()) {
+            _ = thread.join();
+        }
+    }
+}
+
+struct Writer {
+    connection: Connection,
+    path: PathBuf,
+    tables: Vec<Box<dyn Table>>,
+    /// So that a full disk is reported once, not with each try.
+    failing: bool,
+}
+
+impl Writer {
+    fn flush(&mut self) {
+        let waiting =
+            self.tables.iter_mut().map(|table| usize::from(table.gather())).sum::<usize>();
+        if waiting == 0 {
+            return;
+        }
+        let written = self.write();
+        let path = self.path.display();
+        match (&written, self.failing) {
+            (Err(error), false) => tracing::warn!(
+                "{path} can't be written ({error}). Traffic goes on, and so does trying"
+            ),
+            (Ok(()), true) => tracing::info!("{path} is being written again"),
+            _ => {}
+        }
+        self.failing = written.is_err();
+    }
+
+    fn write(&mut self) -> rusqlite::Result<()> {
+        let transaction =
+            self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        self.tables.iter().try_for_each(|table| table.write(&transaction))?;
+        transaction.commit()?;
+        self.tables.iter_mut().for_each(|table| table.committed());
+        Ok(())
+    }
+}
