@@ -52,6 +52,8 @@ impl Allowance {
             Some(reset) if reset <= DAY + DAY / 24 => reset,
             reset => reset.or(quota.window).unwrap_or(MINUTE).min(doubt),
         };
+        // Whole seconds may have been rounded down.
+        let margin = if wait.subsec_nanos() == 0 { TRANSIT } else { Duration::ZERO };
         Some(Self {
             unit: quota.unit,
             window: quota.window,
@@ -59,7 +61,7 @@ impl Allowance {
             stated,
             as_of: sent,
             spent,
-            resets: now + wait + TRANSIT,
+            resets: now + wait + margin,
             lapses: now + wait + DAY,
             assumed: false,
             refill: refill_time(quota, stated).map(|each| Refill { each, from: now }),

@@ -46,6 +46,8 @@ impl Cost {
 #[derive(Clone, Copy, Debug)]
 pub struct Need {
     pub cost: Cost,
+    /// The prompt's size as estimated, which is what sizes that fit are measured in.
+    pub prompt: u64,
     /// It fits nowhere, so an empty window will have to do.
     pub oversize: bool,
 }
@@ -62,7 +64,7 @@ impl Need {
 
     /// Checks the prompt against a largest size that holds `until` then.
     pub fn fits(self, limit: u64, until: Time) -> Result<(), Block> {
-        if self.cost.input > limit && !self.oversize {
+        if self.prompt > limit && !self.oversize {
             return Err(Block::too_large(limit, until));
         }
         Ok(())

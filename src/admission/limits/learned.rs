@@ -59,6 +59,13 @@ struct Unheard {
 }
 
 impl Learned {
+    pub fn is_empty(&self) -> bool {
+        self.allowances.is_empty()
+            && self.stated.is_empty()
+            && self.cap.is_none()
+            && self.largest.is_none()
+    }
+
     pub fn check(&mut self, need: Need, now: Time) -> Check {
         let size = match self.largest {
             Some((limit, until)) if until > now => need.fits(limit, until),

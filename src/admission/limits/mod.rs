@@ -2,6 +2,7 @@
 
 mod allowance;
 mod cost;
+mod forecast;
 mod learned;
 mod meter;
 mod window;
@@ -9,6 +10,7 @@ mod window;
 use std::time::Duration;
 
 pub use cost::{Cost, Need};
+pub use forecast::Forecast;
 pub use learned::Learned;
 pub use meter::{Meter, Rate};
 pub use window::{Window, next_day};

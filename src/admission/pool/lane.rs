@@ -6,14 +6,12 @@ use super::rota::Rota;
 use super::scope::{Scope, Scopes};
 use super::{Ask, Pool, PooledKey, Ticket};
 use crate::admission::health::{Breaker, Suspects};
-use crate::admission::limits::{Cost, Need};
+use crate::admission::limits::{Forecast, Need};
 use crate::admission::{Block, Time};
 use crate::config::{Model, Provider};
 
 /// Clients choose model names, so beyond this many, an idle lane gives way to a new one.
 const MOST_LANES: usize = 512;
-/// The output that is reserved for a model that has yet to answer.
-const FIRST_GUESS: u64 = 256;
 
 #[derive(Debug, Default)]
 pub struct Lane {
@@ -27,8 +25,7 @@ pub struct Lane {
     pub rota: Rota,
     /// The first waiter in its line, and what that was last told.
     pub head: Option<(Ticket, Block)>,
-    /// `None` until a call has reported its usage.
-    mean_output: Option<u64>,
+    pub forecast: Forecast,
     /// The model exists: it has answered, or had counts worth saving.
     pub proven: bool,
     pub last_used: Time,
@@ -41,16 +38,9 @@ impl Lane {
             self.rota.with_keys(current.iter().map(|&key| (key, keys[key].config.priority)));
     }
 
-    /// Agents ask for far more output than they get, so the recent mean is reserved instead.
     pub fn need(&self, ask: &Ask) -> Need {
-        let output =
-            self.mean_output.unwrap_or(FIRST_GUESS).min(ask.max_output.unwrap_or(u64::MAX));
-        Need { cost: Cost::call(ask.input_tokens, output), oversize: ask.oversize }
-    }
-
-    pub fn note_output(&mut self, tokens: u64) {
-        let blend = |mean: u64| mean.saturating_mul(7).saturating_add(tokens).div_ceil(8);
-        self.mean_output = Some(self.mean_output.map_or(tokens, blend));
+        let cost = self.forecast.cost(ask.input_tokens, ask.max_output);
+        Need { cost, prompt: ask.input_tokens, oversize: ask.oversize }
     }
 
     pub fn scopes(&mut self) -> impl Iterator<Item = &mut Scope> {

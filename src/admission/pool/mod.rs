@@ -22,7 +22,7 @@ use lane::Lane;
 pub use queue::Ticket;
 pub use react::Outcome;
 pub use saved::{Saved, ScopeId};
-use scope::Scope;
+use scope::{NO_LIMITS, Scope};
 
 use super::health::Breaker;
 use super::limits::Cost;
@@ -67,6 +67,8 @@ pub struct Call {
     serial: u64,
     seat: Seat,
     cost: Cost,
+    /// The estimate of its input that `cost` was forecast from.
+    prompt: u64,
     sent: Option<Time>,
     /// Nothing suggests that its account is at a limit of its own.
     fresh: bool,
@@ -208,15 +210,6 @@ impl Pool {
     /// Everything that a call on `seat` counts against, from the widest: the provider and the
     /// model, which hold for every key, and then the four that depend on the key.
     fn scopes(&mut self, seat: Seat) -> [(Level, &Limits, &mut Scope); 6] {
-        const NONE: &Limits = &Limits {
-            max_concurrent: None,
-            min_interval: None,
-            rpm: None,
-            tpm: None,
-            rpd: None,
-            tpd: None,
-            rpmo: None,
-        };
         let lane = &mut self.lanes[seat.lane];
         let key = &mut self.keys[seat.key];
         let account = &mut self.accounts[seat.account];
@@ -225,8 +218,8 @@ impl Pool {
             (Level::Model, &lane.settings.limits, &mut lane.whole),
             (Level::Account, &account.limits, &mut account.scope),
             (Level::Key, &key.config.limits, &mut key.scope),
-            (Level::AccountModel, NONE, lane.accounts.at(seat.account)),
-            (Level::KeyModel, &lane.settings.key_limits, lane.keys.at(seat.key)),
+            (Level::AccountModel, &lane.settings.key_limits, lane.accounts.at(seat.account)),
+            (Level::KeyModel, &NO_LIMITS, lane.keys.at(seat.key)),
         ]
     }
 

@@ -99,7 +99,7 @@ impl Pool {
         }
         self.judge_rests(&call, outcome);
         if let (Verdict::Success, Some(usage)) = (outcome.verdict, outcome.usage) {
-            self.lanes[call.seat.lane].note_output(usage.output);
+            self.lanes[call.seat.lane].forecast.note(call.prompt, usage);
         }
         self.touch(call.seat);
     }
@@ -119,8 +119,8 @@ impl Pool {
     }
 
     fn learn(&mut self, call: &Call, verdict: Verdict) {
-        let (size, now) = (call.cost.of(Unit::InputTokens), self.now);
-        let [_, (.., model), (_, account, _), (_, key, _), (.., share), (_, key_model, _)] =
+        let (size, now) = (call.prompt, self.now);
+        let [_, (.., model), (_, account, _), (_, key, _), (_, key_model, share), _] =
             self.scopes(call.seat);
         let configured = [account, key, key_model];
         let others = share.meter.in_flight();

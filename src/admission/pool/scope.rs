@@ -6,6 +6,16 @@ use crate::admission::limits::{Learned, Meter, Need, Rate};
 use crate::admission::{Block, Level, Source, Time};
 use crate::config::Limits;
 
+pub const NO_LIMITS: Limits = Limits {
+    max_concurrent: None,
+    min_interval: None,
+    rpm: None,
+    tpm: None,
+    rpd: None,
+    tpd: None,
+    rpmo: None,
+};
+
 #[derive(Debug, Default)]
 pub struct Scope {
     pub meter: Meter,
@@ -16,15 +26,26 @@ pub struct Scope {
 impl Scope {
     pub fn check(&mut self, level: Level, limits: &Limits, need: Need, now: Time) -> Check {
         let Self { meter, rest, learned } = self;
-        let mut check = rest.as_ref().map_or(Ok(()), |rest| rest.check(now));
-        check = both(check, meter.check_slots(limits.max_concurrent, Source::Config));
-        check = both(check, meter.check_slots(learned.slots(), Source::Error));
-        check = both(check, meter.check_interval(limits.min_interval, now));
-        check = both(check, learned.check(need, now));
-        for rate in Rate::configured(limits).chain(learned.rates(now)) {
-            check = both(check, meter.check_rate(rate, need, now));
+        let mut all = Ok(());
+        let mut require = |check: Check| {
+            if let Err(block) = check {
+                all = both(all, Err(Block { level, ..block }));
+            }
+        };
+        if let Some(rest) = rest {
+            require(rest.check(now));
         }
-        check.map_err(|block| Block { level, ..block })
+        if *limits != NO_LIMITS {
+            require(meter.check_slots(limits.max_concurrent, Source::Config));
+            require(meter.check_interval(limits.min_interval, now));
+            Rate::configured(limits).for_each(|rate| require(meter.check_rate(rate, need, now)));
+        }
+        if !learned.is_empty() {
+            require(learned.check(need, now));
+            require(meter.check_slots(learned.slots(), Source::Error));
+            learned.rates(now).for_each(|rate| require(meter.check_rate(rate, need, now)));
+        }
+        all
     }
 }
 

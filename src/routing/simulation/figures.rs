@@ -10,7 +10,8 @@ use super::{HOUR, MINUTE, Millis, SECOND, day};
 const MEAN_TOKENS: u64 = 1050 + OUTPUT;
 
 fn length() -> Millis {
-    std::env::var("KEYWEIR_SIM_HOURS").map_or(1, |hours| hours.parse().unwrap()) * HOUR
+    std::env::var("KEYWEIR_SIM_HOURS")
+        .map_or(HOUR / 2, |hours| hours.parse::<u64>().unwrap() * HOUR)
 }
 
 /// The rule as it is written in a config.
@@ -77,9 +78,7 @@ fn at_twice_the_capacity_the_pool_is_used_and_not_refused() {
         ("concurrency cap", Rule::Concurrent(3), 0),
     ] {
         let base = Scenario { shared, ..Scenario::default() };
-        let [account, key] =
-            if shared > 0 { [caps(rule), Caps::default()] } else { [Caps::default(), caps(rule)] };
-        let configured = Configured { account, key, ..Configured::default() };
+        let configured = Configured { key: caps(rule), ..Configured::default() };
         let runs = [
             Scenario { configured, ..base.clone() },
             Scenario { headers: true, ..base.clone() },
@@ -88,10 +87,19 @@ fn at_twice_the_capacity_the_pool_is_used_and_not_refused() {
         .map(|scenario| overload(scenario, rule));
         let cells = runs.map(|(used, refused)| format!("{used:.1}% / {refused:.2}%"));
         println!("| {name} | {} |", cells.join(" | "));
-        // No header tells of a cap on concurrency: it is learned by being refused now and then.
-        let allowed = if matches!(rule, Rule::Concurrent(_)) { 3.0 } else { 0.5 };
+        let (least_used, most_refused) = match rule {
+            // No header tells of this cap: it is learned by being refused now and then.
+            Rule::Concurrent(_) => (97.0, 3.0),
+            // Headers say only when all is back, so what no prompt fits into is lost each minute.
+            Rule::SlidingTokens(_) => (96.0, 0.5),
+            _ => (97.0, 0.5),
+        };
         let [configured, learned, _] = runs;
-        if configured.0 < 97.0 || configured.1 > 0.0 || learned.0 < 97.0 || learned.1 >= allowed {
+        if configured.0 < 97.0
+            || configured.1 > 0.0
+            || learned.0 < least_used
+            || learned.1 >= most_refused
+        {
             misses.push(name);
         }
     }

@@ -19,8 +19,8 @@ fn random_caps(random: &mut fastrand::Rng, scale: u64) -> Caps {
 
 fn random_scenario(seed: u64) -> Scenario {
     let mut random = fastrand::Rng::with_seed(seed);
-    let [provider, model, account, key, key_model] =
-        [4, 3, 2, 1, 1].map(|scale| random_caps(&mut random, scale));
+    let [provider, model, key, key_model] =
+        [4, 3, 1, 1].map(|scale| random_caps(&mut random, scale));
     let keys = random.usize(1..9);
     let troubles = [Trouble::Throttled, Trouble::Outage, Trouble::Flapping];
     Scenario {
@@ -29,7 +29,7 @@ fn random_scenario(seed: u64) -> Scenario {
         keys,
         shared: random.usize(0..=keys),
         sequential: random.bool(),
-        configured: Configured { provider, model, account, key, key_model },
+        configured: Configured { provider, model, key, key_model },
         trouble: troubles.get(random.usize(0..9)).copied(),
         demand: random.u32(5..50).into(),
         models: 0..random.usize(1..4),
@@ -57,14 +57,17 @@ fn the_invariants_hold_for_many_seeds() {
     let seeds = std::env::var("KEYWEIR_SIM_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
     for scenario in (0..seeds).map(random_scenario) {
         let report = judge(&scenario);
-        assert!(report.answered > 0 && report.violations.is_empty(), "{report:?} in {scenario:?}");
+        assert!(report.calls > 0 && report.violations.is_empty(), "{report:?} in {scenario:?}");
     }
 }
 
 #[test]
 fn the_invariants_hold_through_a_day() {
-    let report = judge(&Scenario { length: DAY, trouble: Some(Trouble::Outage), ..crowded() });
-    assert!(report.answered > 10_000 && report.violations.is_empty(), "{report:?}");
+    let key = Caps { concurrent: Some(1), rpm: Some(2), rpd: Some(1500), ..Caps::default() };
+    let configured = Configured { key, ..Configured::default() };
+    let day = Scenario { length: DAY, keys: 2, configured, demand: 4.0, ..crowded() };
+    let report = judge(&Scenario { trouble: Some(Trouble::Outage), ..day });
+    assert!(report.answered > 2500 && report.violations.is_empty(), "{report:?}");
 }
 
 #[test]

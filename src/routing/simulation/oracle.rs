@@ -41,10 +41,13 @@ pub struct Waiter {
     pub since: Millis,
 }
 
+#[derive(Default)]
 pub struct Oracle {
     scenario: Scenario,
     /// Those that may still count against a limit.
     pub calls: BTreeMap<usize, Call>,
+    /// How many more there were, by day, key and model.
+    earlier: BTreeMap<(u64, usize, usize), usize>,
     /// By id, which is the order of arrival.
     pub waiters: BTreeMap<usize, Waiter>,
     /// Who was given a lease since the last `check_order`: id, client and model.
@@ -58,52 +61,55 @@ pub struct Oracle {
 
 impl Oracle {
     pub fn new(scenario: &Scenario) -> Self {
-        let (calls, waiters, served, passed, last_fault, violations) = Default::default();
-        Self { scenario: scenario.clone(), calls, waiters, served, passed, last_fault, violations }
+        Self { scenario: scenario.clone(), ..Self::default() }
     }
 
     pub fn report(&mut self, violation: Violation, detail: String, now: Millis) {
         self.violations.entry(violation).or_insert(format!("at {now} ms: {detail}"));
     }
 
-    /// Each set of limits on a key and a model, with the calls that it counts.
-    fn scopes(&self, key: usize, model: usize) -> [(Caps, Vec<&Call>); 5] {
-        let (caps, shared) = (self.scenario.configured, self.scenario.shared);
-        let calls = |counts: &dyn Fn(&Call) -> bool| {
-            self.calls.values().filter(|call| counts(call)).collect()
+    /// Each set of limits on a key and a model, the calls that it counts, and its earlier ones today.
+    fn scopes(&self, key: usize, model: usize, today: u64) -> [(Caps, Vec<&Call>, usize); 4] {
+        let (caps, account) = (self.scenario.configured, |key| self.scenario.account(key));
+        let scope = |caps, per_key: bool, per_model: bool| {
+            let counts =
+                |k, m| (!per_key || account(k) == account(key)) && (!per_model || m == model);
+            let calls = self.calls.values().filter(|call| counts(call.key, call.model));
+            let earlier = self.earlier.iter().filter(|&(&(d, k, m), _)| d == today && counts(k, m));
+            (caps, calls.collect(), earlier.map(|(_, count)| count).sum())
         };
         [
-            (caps.provider, calls(&|_| true)),
-            (caps.model, calls(&|call| call.model == model)),
-            (
-                if key < shared { caps.account } else { Caps::default() },
-                calls(&|call| call.key < shared),
-            ),
-            (caps.key, calls(&|call| call.key == key)),
-            (caps.key_model, calls(&|call| call.key == key && call.model == model)),
+            scope(caps.provider, false, false),
+            scope(caps.model, false, true),
+            scope(caps.key, true, false),
+            scope(caps.key_model, true, true),
         ]
     }
 
     /// Checks the limits exactly, as the provider would, now that call `id` has reached it.
     pub fn check_limits(&mut self, id: usize, now: Millis) {
         let Call { key, model, sent, .. } = self.calls[&id];
-        let broken = self.scopes(key, model).into_iter().find(|(caps, calls)| {
-            let seen = || calls.iter().filter_map(|call| Some((call.arrived?, call)));
-            let minute = || seen().filter(|(at, _)| at + MINUTE > now);
-            let near = |gap| {
-                calls
-                    .iter()
-                    .filter_map(|it| it.sent)
-                    .filter(move |at| Some(gap) > sent.map(|sent| at.abs_diff(sent)))
-            };
-            let over = |cap: Option<u64>, used: usize| cap.is_some_and(|cap| used as u64 > cap);
-            over(caps.concurrent, seen().filter(|(_, call)| !call.ended).count())
-                || over(caps.rpm, minute().count())
-                || over(caps.tpm, minute().map(|(_, call)| call.tokens as usize).sum())
-                || over(caps.rpd, seen().filter(|(at, _)| day(*at) == day(now)).count())
-                || caps.interval.is_some_and(|gap| near(gap).count() > 1)
-        });
-        if let Some((caps, _)) = broken {
+        let broken =
+            self.scopes(key, model, day(now)).into_iter().find(|(caps, calls, earlier)| {
+                let seen = || calls.iter().filter_map(|call| Some((call.arrived?, call)));
+                let minute = || seen().filter(|(at, _)| at + MINUTE > now);
+                let near = |gap| {
+                    calls
+                        .iter()
+                        .filter_map(|it| it.sent)
+                        .filter(move |at| Some(gap) > sent.map(|sent| at.abs_diff(sent)))
+                };
+                let over = |cap: Option<u64>, used: usize| cap.is_some_and(|cap| used as u64 > cap);
+                over(caps.concurrent, seen().filter(|(_, call)| !call.ended).count())
+                    || over(caps.rpm, minute().count())
+                    || over(caps.tpm, minute().map(|(_, call)| call.tokens as usize).sum())
+                    || over(
+                        caps.rpd,
+                        earlier + seen().filter(|(at, _)| day(*at) == day(now)).count(),
+                    )
+                    || caps.interval.is_some_and(|gap| near(gap).count() > 1)
+            });
+        if let Some((caps, ..)) = broken {
             self.report(
                 Violation::LimitExceeded,
                 format!("key {key}, model {model}: {caps:?}"),
@@ -114,27 +120,26 @@ impl Oracle {
 
     /// Whether some key has had room for `tokens` for a little while.
     pub fn has_room(&self, model: usize, tokens: u64, now: Millis) -> bool {
-        let fits = |(caps, calls): &(Caps, Vec<&Call>)| {
+        let today = day(now.saturating_sub(3 * SECOND));
+        let fits = |(caps, calls, earlier): &(Caps, Vec<&Call>, usize)| {
             let within = |span| {
                 calls
                     .iter()
                     .filter(move |call| call.sent.map_or(!call.ended, |at| at + span + SLACK > now))
             };
-            let today = calls.iter().filter(|call| {
-                call.sent.map_or(!call.ended, |at| {
-                    day(at + 3 * SECOND) >= day(now.saturating_sub(3 * SECOND))
-                })
-            });
+            let daily = calls
+                .iter()
+                .filter(|call| call.sent.map_or(!call.ended, |at| day(at + 3 * SECOND) >= today));
             let under = |cap: Option<u64>, used: usize, more: u64| {
                 cap.is_none_or(|cap| used as u64 + more <= cap)
             };
             under(caps.concurrent, calls.iter().filter(|call| !call.ended).count(), 1)
                 && under(caps.rpm, within(MINUTE).count(), 1)
                 && under(caps.tpm, within(MINUTE).map(|call| call.reserved as usize).sum(), tokens)
-                && under(caps.rpd, today.count(), 1)
+                && under(caps.rpd, earlier + daily.count(), 1)
                 && caps.interval.is_none_or(|gap| within(gap).count() == 0)
         };
-        (0..self.scenario.keys).any(|key| self.scopes(key, model).iter().all(fits))
+        (0..self.scenario.keys).any(|key| self.scopes(key, model, today).iter().all(fits))
     }
 
     /// A small request may rightly wait behind a large one, so this looks for room for `largest`.
@@ -198,14 +203,17 @@ impl Oracle {
         }
     }
 
+    /// Folds calls that count only toward their day into `earlier`.
     pub fn forget_old_calls(&mut self, now: Millis) {
-        let caps = self.scenario.configured;
-        let daily = [caps.provider, caps.model, caps.account, caps.key, caps.key_model]
-            .iter()
-            .any(|caps| caps.rpd.is_some());
-        if !daily {
-            self.calls
-                .retain(|_, call| !call.ended || call.sent.is_some_and(|at| at + 2 * MINUTE > now));
-        }
+        self.calls.retain(|_, call| {
+            let Some(sent) = call.sent else { return !call.ended };
+            // Near midnight it matters on which side a call was sent, and on which it arrived.
+            let plain = day(sent.saturating_sub(MINUTE)) == day(sent + MINUTE);
+            let old = call.ended && plain && sent + 2 * MINUTE < now;
+            if old {
+                *self.earlier.entry((day(sent), call.key, call.model)).or_default() += 1;
+            }
+            !old
+        });
     }
 }

@@ -26,7 +26,7 @@ pub struct Caps {
 pub struct Configured {
     pub provider: Caps,
     pub model: Caps,
-    pub account: Caps,
+    /// These two hold for each account.
     pub key: Caps,
     pub key_model: Caps,
 }
@@ -101,17 +101,14 @@ impl Scenario {
     }
 
     pub fn toml(&self) -> String {
-        let Configured { provider: whole, model, account, key, key_model } = self.configured;
-        let [whole, model, account, key, key_model] =
-            [whole, model, account, key, key_model].map(|caps| self.table(caps));
+        let Configured { provider: whole, model, key, key_model } = self.configured;
+        let [whole, model, key, key_model] =
+            [whole, model, key, key_model].map(|caps| self.table(caps));
         let rotation = if self.sequential { "sequential" } else { "balanced" };
-        let mut settings = format!(
+        let settings = format!(
             "rotation = '{rotation}'\nreset_zone = 'UTC'\nlimits = {whole}\nkey_limits = {key}\n\
              models.'*' = {{ limits = {model}, key_limits = {key_model} }}\n"
         );
-        if self.shared > 0 {
-            settings += &format!("accounts.shared.limits = {account}");
-        }
         let keys: Vec<_> = (0..self.keys)
             .map(|key| if key < self.shared { "account = 'shared'" } else { "" })
             .collect();

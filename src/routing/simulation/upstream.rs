@@ -27,7 +27,7 @@ pub enum Trouble {
     Throttled,
     /// For 10 minutes of each hour, every call gets a 503.
     Outage,
-    /// Down for 20 seconds of each minute.
+    /// Down for 15 seconds of every 47, which is in step with no window.
     Flapping,
 }
 
@@ -39,7 +39,7 @@ impl Trouble {
                 (HOUR, 2 * MINUTE..7 * MINUTE, Verdict::RateLimited { wait: None, limit: None })
             }
             Self::Outage => (HOUR, 2 * MINUTE..12 * MINUTE, down),
-            Self::Flapping => (MINUTE, 0..20 * SECOND, down),
+            Self::Flapping => (47 * SECOND, 0..15 * SECOND, down),
         };
         spell.contains(&(now % period)).then_some(verdict)
     }

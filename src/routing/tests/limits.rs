@@ -153,3 +153,11 @@ fn absurd_numbers_do_no_harm() {
     rig.pass(secs(3601));
     rig.serve("a/m");
 }
+
+#[test]
+fn an_estimate_that_proved_low_is_scaled_up() {
+    let rig = Rig::new(&provider("a", 1, "key_limits = { tpm = 4400 }"));
+    rig.sized("a/m", 1000).go().used(1500, 0);
+    let _second = rig.sized("a/m", 1000).go();
+    rig.sized("a/m", 1000).wait();
+}
