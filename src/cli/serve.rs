@@ -12,6 +12,7 @@ use super::{Outcome, load, log, say};
 use crate::admission::{Admission, SystemClock};
 use crate::config::{Live, Source};
 use crate::proxy::{self, Bound, Gateway};
+use crate::store;
 
 pub fn serve(source: Source) -> Outcome {
     log::start(LevelFilter::INFO)?;
@@ -21,6 +22,9 @@ pub fn serve(source: Source) -> Outcome {
     _ = rlimit::increase_nofile_limit(u64::MAX);
 
     let admission = Admission::new(Arc::new(SystemClock::new()));
+    let _store = store::open(&config.server.data_dir, &admission).inspect_err(|error| {
+        tracing::warn!("{error}. Until then, a restart forgets counts and rests")
+    });
     admission.configure(&config);
     let live = Arc::new(Live::new(source, config));
     live.on_reload({
