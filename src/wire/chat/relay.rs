@@ -104,7 +104,10 @@ impl Relay for ChatRelay {
         }
         self.has_usage |= !usage.is_null();
         let mut edits = Edits::default();
-        if chunk.get("object").word() != CHUNK && !choices.is_empty() {
+        if is_legacy(choices.first()) {
+            // Its clients know no chat chunk, so they get no estimate of the usage in one.
+            self.has_usage = true;
+        } else if chunk.get("object").word() != CHUNK && !choices.is_empty() {
             edits.set(chunk, "object", CHUNK);
         }
         if choices.is_null() {
@@ -128,6 +131,11 @@ impl Relay for ChatRelay {
     fn fail(&mut self, fault: &Fault, out: &mut Writer) {
         Encoder::default().fail(fault, out);
     }
+}
+
+/// Whether a choice belongs to a stream of the older completions route.
+fn is_legacy(choice: Json<'_>) -> bool {
+    choice.get("delta").is_null() && !choice.get("text").is_null()
 }
 
 pub fn mend_whole(reply: Json<'_>, edits: &mut Edits) {
