@@ -14,6 +14,8 @@ use crate::wire::{Fault, FaultKind, Inflater, MAX_EVENT, Output, ReplyError, Rep
 
 /// No more of an error's body is read.
 const MAX_ERROR_BODY: usize = 64 << 10;
+/// How long an error's body may take after its head. The status says enough to move on.
+const ERROR_BODY_TIME: Duration = Duration::from_secs(2);
 /// How long a body may go on after its final event, so that its connection can be used again.
 const AFTER_END: Duration = Duration::from_millis(250);
 
@@ -137,6 +139,8 @@ impl Attempt {
         self.lease.observe(&quotas, now);
         if !head.status.is_success() {
             self.body = Body::Kept(Vec::new());
+            let waited = now.since(self.sent.unwrap_or(now));
+            self.allowance = self.allowance.min(waited + ERROR_BODY_TIME);
         }
         let is_kept = matches!(self.body, Body::Kept(_));
         let headers = if is_kept { head.headers.clone() } else { HeaderMap::new() };
