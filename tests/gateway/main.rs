@@ -1,0 +1,22 @@
+//! Tests of the real binary, over real sockets, with one file for each topic.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "this is how a test fails"
+)]
+
+mod bodies;
+mod corpus;
+mod failover;
+mod keys;
+mod pacing;
+mod relay;
+mod reload;
+mod resume;
+mod routes;
+mod secrets;
+mod startup;
+mod streams;
+mod support;

@@ -1,0 +1,152 @@
+//! A request's way when nothing goes wrong.
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn every_client_reaches_every_provider() {
+    each_pair(|client, upstream| {
+        let provider = Provider::healthy(upstream);
+        let gateway = Setup::new(&[&provider]).start();
+        for stream in [false, true] {
+            let answer =
+                gateway.ask(client).streamed_if(stream).send().assert_answered_by("a").answer();
+            assert_eq!(answer.input_tokens, Some(Format::INPUT_TOKENS));
+            assert_eq!(answer.output_tokens, Some(Format::OUTPUT_TOKENS));
+        }
+        let request = provider.request(0);
+        assert_eq!((request.path(), request.key()), (upstream.path(), &*Setup::secret('a')));
+        assert_contains(&request.body, "Where does the river go?");
+    });
+}
+
+#[test]
+fn a_reply_says_who_served_it_and_the_log_has_its_id() {
+    let provider = Provider::healthy(Chat);
+    let keys = "providers.a.keys = [{ name = 'paid', secret = 'made-up' }]";
+    let gateway = Setup::new(&[&provider]).with(keys).start();
+    for stream in [false, true] {
+        let reply = gateway.ask(Chat).streamed_if(stream).send();
+        assert_eq!((reply.header("x-keyweir-key"), reply.attempts()), ("paid", 1));
+        let line = gateway.wait_for_log(reply.header("x-request-id"), 1);
+        assert_contains(&line, "status=200");
+        assert_contains(&line, "input_tokens=11 output_tokens=7");
+    }
+}
+
+#[test]
+fn an_event_is_sent_on_as_soon_as_it_arrives() {
+    each_pair(|client, upstream| {
+        let gate = Gate::default();
+        let provider = Provider::start(upstream, [Script::begun().wait(&gate).text(TAIL).done()]);
+        let gateway = Setup::new(&[&provider]).start();
+        let mut stream = gateway.ask(client).streamed().start();
+        stream.read_until(HEAD, 1);
+        gate.open();
+        stream.finish().assert_answered();
+    });
+}
+
+#[test]
+fn within_one_format_only_the_model_changes() {
+    let body = r#"{ "novel" : [1.50, 1e3, {"model":"main"}],
+        "model":"main", "max_tokens":9, "messages":[{"role":"user","content":"caf\u00e9 \/ é"}] }"#;
+    let chat = r#"{"novel": 1.50, "model":"model-a", "choices":[{"index":0,"finish_reason":"stop",
+        "message":{"role":"assistant","content":"\u00e9"}}],"usage":{"prompt_tokens":1,"completion_tokens":1}}"#;
+    let anthropic = r#"{"novel": 1.50, "type":"message", "model":"model-a", "stop_reason":"end_turn",
+        "content":[{"type":"text","text":"\u00e9"}],"usage":{"input_tokens":1,"output_tokens":1}}"#;
+    for (format, reply) in [(Chat, chat), (Anthropic, anthropic)] {
+        let provider = Provider::start(format, [Script::whole(200, reply)]);
+        let gateway = Setup::new(&[&provider]).start();
+        assert_eq!(gateway.ask(format).body(body).send().body, reply);
+        assert_eq!(provider.request(0).body, body.replace(r#""main", "max"#, r#""model-a", "max"#));
+    }
+}
+
+#[test]
+fn within_one_format_a_stream_keeps_its_bytes() {
+    let stream = concat!(
+        r#"data: {"novel": 1.50, "object":"chat.completion.chunk", "choices":[{"index":0,"delta":{"role":"assistant","content":"\u00e9"}}]}"#,
+        "\n\n",
+        r#"data: {"object":"chat.completion.chunk","choices":[{"index":0,"delta":{},"finish_reason":"stop"}], "usage":{"prompt_tokens":1,"completion_tokens":1}}"#,
+        "\n\ndata: [DONE]\n\n",
+    );
+    let provider = Provider::start(Chat, [Script::pieces(200, stream.as_bytes().chunks(7))]);
+    let gateway = Setup::new(&[&provider]).start();
+    assert_eq!(gateway.ask(Chat).streamed().send().body, stream);
+}
+
+#[test]
+fn a_long_stream_arrives_whole() {
+    let piece = "0123456789".repeat(100);
+    let script = (0..2000).fold(Script::new().open(), |script, _| script.text(&piece)).done();
+    each_format(|client| {
+        let provider = Provider::start(Chat, [script.clone()]);
+        let gateway = Setup::new(&[&provider]).start();
+        assert!(gateway.ask(client).streamed().send().answer().text == piece.repeat(2000));
+    });
+}
+
+#[test]
+fn connections_are_used_again() {
+    let provider = Provider::start(Chat, [Script::error(400, "bad schema"), Script::answer()]);
+    let gateway = Setup::new(&[&provider]).with("server.threads = 1").start();
+    gateway.ask(Chat).send().error(400);
+    for stream in [false, true, true, false] {
+        gateway.ask(Anthropic).streamed_if(stream).send().assert_answered();
+    }
+    let connections: Vec<_> = provider.requests().iter().map(|it| it.connection).collect();
+    assert_eq!(connections, [0; 5]);
+}
+
+#[test]
+fn a_stale_pooled_connection_costs_no_attempt() {
+    for (how, stale) in [("closed", Script::new().close()), ("reset", Script::new().reset())] {
+        let provider = Provider::start(Chat, [Script::answer(), stale, Script::answer()]);
+        let config = "server.threads = 1\nroutes.main.max_attempts = 1";
+        let gateway = Setup::new(&[&provider]).with(config).start();
+        gateway.ask(Chat).send().assert_answered();
+        assert_eq!(gateway.ask(Chat).send().assert_answered().attempts(), 1, "{how}");
+        assert_eq!(provider.request(2).connection, 1);
+    }
+}
+
+#[test]
+fn a_clients_connection_carries_one_request_after_another() {
+    let provider = Provider::start(Chat, [Script::begun().close(), Script::answer()]);
+    let gateway = Setup::new(&[&provider]).start();
+    let mut connection = gateway.ask(Chat).streamed().start();
+    assert!(connection.finish().answer().error.is_some());
+    for client in Format::ALL {
+        gateway.ask(client).streamed().send_on(&mut connection).assert_answered();
+        gateway.ask(client).body("[]").send_on(&mut connection).error(400);
+        gateway.ask(client).send_on(&mut connection).assert_answered();
+    }
+}
+
+#[test]
+fn a_provider_may_send_early_hints_or_end_its_body_by_closing() {
+    let choice = json!({"message": {"content": ANSWER}, "finish_reason": "stop"});
+    let unframed = format!("HTTP/1.0 200 OK\r\n\r\n{}", json!({"choices": [choice]}));
+    let hinted = Script::new().raw("HTTP/1.1 103 Early Hints\r\n\r\n").open().text(ANSWER).done();
+    for script in [Script::new().raw(unframed).close(), hinted] {
+        let provider = Provider::start(Chat, [script]);
+        let gateway = Setup::new(&[&provider]).start();
+        for (client, stream) in [(Chat, true), (Anthropic, false)] {
+            assert_eq!(
+                gateway.ask(client).streamed_if(stream).send().assert_answered().attempts(),
+                1
+            );
+        }
+    }
+}
+
+#[test]
+fn a_field_that_is_lost_in_translation_is_named_and_cannot_break_the_head() {
+    let provider = Provider::healthy(Anthropic);
+    let gateway = Setup::new(&[&provider]).start();
+    let reply = gateway.ask(Chat).field("seed", 1).field("odd\r\nx-planted: é", 1).send();
+    assert_contains(reply.assert_answered().header("x-keyweir-dropped"), "seed");
+    assert_eq!(reply.head.get("x-planted"), None);
+}
