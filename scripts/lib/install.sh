@@ -144,3 +144,27 @@ make_model() {
   say "Building the test model from SmolLM2 (a 270 MB download)"
   python "$root/scripts/make_test_model.py" "$1/smol.gguf"
 }
+
+agent_packages=(
+  @anthropic-ai/claude-code@2.1.358
+  @google/gemini-cli@0.72.0
+  @openai/codex@0.177.3
+  opencode-ai@1.19.5
+)
+
+# Sets KEYWEIR_TEST_AGENTS to the folder of the coding agents' commands. Those on PATH are the
+# user's own, and are never run.
+provide_agents() {
+  provide node:nodejs npm:npm || return
+  if ! node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; then
+    say "Missing: Node.js 20 or later."
+    return 1
+  fi
+  cached "agents-$(checksum - <<<"${agent_packages[*]}")" make_agents || return
+  export KEYWEIR_TEST_AGENTS=$tool/node_modules/.bin
+}
+
+make_agents() {
+  say "Installing ${agent_packages[*]}"
+  npm install --prefix "$1" --no-audit --no-fund --loglevel=error "${agent_packages[@]}"
+}

@@ -1,5 +1,6 @@
 //! The commands, and the start of the process.
 
+mod connect;
 mod demo;
 mod log;
 mod serve;
@@ -33,6 +34,11 @@ enum Command {
     Demo,
     /// Check the config, and print what it sets up
     Check,
+    /// Print the shell settings that point a client at the gateway
+    ///
+    /// Use it as: eval "$(keyweir connect claude)". Here --listen is where the gateway is, and
+    /// --model is the route or provider/model that the client should ask for.
+    Connect { client: connect::Client },
 }
 
 #[derive(Args)]
@@ -55,7 +61,7 @@ impl Options {
         };
         let env = std::env::vars_os().filter_map(is_text).collect();
         let Self { config: file, listen, model } = self;
-        Ok(Source { file, listen, model, env, dir: std::env::current_dir()? })
+        Ok(Source { file, listen, model, env, dir: std::env::current_dir()?, skip_secrets: false })
     }
 }
 
@@ -66,6 +72,9 @@ pub fn run() -> ExitCode {
         Command::Serve => options.source().and_then(serve::serve),
         Command::Demo => demo::demo(options.listen),
         Command::Check => options.source().and_then(|source| check(&source)),
+        Command::Connect { client } => {
+            options.source().and_then(|source| connect::connect(client, source))
+        }
     };
     log::flush();
     outcome.map_or_else(

@@ -14,6 +14,7 @@ pub(super) struct Context<'a> {
     variables: BTreeMap<String, Variable>,
     inputs: &'a mut Inputs,
     pub warnings: Vec<String>,
+    pub skip_secrets: bool,
 }
 
 pub(super) struct Variable {
@@ -43,7 +44,8 @@ impl<'a> Context<'a> {
         let variables = env.iter().filter_map(|(name, value)| {
             Some((name.clone(), Variable::new(value, Place::Named(name.clone()))?))
         });
-        Self { dir: dir.to_owned(), variables: variables.collect(), inputs, warnings: Vec::new() }
+        let (dir, variables) = (dir.to_owned(), variables.collect());
+        Self { dir, variables, inputs, warnings: Vec::new(), skip_secrets: false }
     }
 
     /// Adds the variables of `.env`. The process's own take precedence.
@@ -95,6 +97,9 @@ impl<'a> Context<'a> {
 
     /// A [`Self::value`] that can be sent as a credential.
     pub fn secret(&mut self, setting: &str) -> Checked<String> {
+        if self.skip_secrets {
+            return Ok(setting.to_owned());
+        }
         let value = self.value(setting)?;
         let secret = value.strip_prefix("Bearer ").unwrap_or(&value).trim();
         if secret.is_empty() {

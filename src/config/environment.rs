@@ -7,7 +7,7 @@ use super::error::{ConfigError, Place, Problem, Step, closest};
 use super::resolve::Presets;
 use super::schema::Table;
 
-pub(super) const CLIENT_KEY: &str = "PROXY_API_KEY";
+pub const CLIENT_KEY: &str = "PROXY_API_KEY";
 
 /// The same tree that a file would give, so that both are checked and resolved alike.
 #[derive(Default)]

@@ -18,6 +18,7 @@ mod source;
 mod summary;
 mod units;
 
+pub use environment::CLIENT_KEY;
 pub use error::ConfigError;
 use inputs::Inputs;
 pub use limits::*;

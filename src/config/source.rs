@@ -1,6 +1,7 @@
 //! Where a config comes from, and loading it from there.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use super::context::Context;
@@ -8,7 +9,7 @@ use super::document::Document;
 use super::environment::{CLIENT_KEY, Environment};
 use super::error::{ConfigError, Place};
 use super::resolve::{self, Presets};
-use super::{Config, Inputs};
+use super::{Config, Inputs, units};
 
 const DEFAULT_FILE: &str = "keyweir.toml";
 
@@ -27,6 +28,8 @@ pub struct Source {
     pub env: Env,
     /// The working directory.
     pub dir: PathBuf,
+    /// Leaves keys unread, for a command that needs none and may run where they are not set.
+    pub skip_secrets: bool,
 }
 
 impl Source {
@@ -35,6 +38,12 @@ impl Source {
         // A dangling link counts as a file, so that it is reported and not passed over.
         let found = self.dir.join(default).symlink_metadata().is_ok().then_some(default);
         self.load_from(self.file.as_deref().or(found), &mut Inputs::default())
+    }
+
+    /// The address in `--listen`.
+    pub fn listen_address(&self) -> Result<Option<SocketAddr>, ConfigError> {
+        let address = self.listen.as_deref().map(units::address).transpose();
+        address.map_err(|problem| Place::Named("--listen".to_owned()).error(problem.message))
     }
 
     /// Loads TOML text in place of a file. No `.env` is read.

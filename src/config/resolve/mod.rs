@@ -18,7 +18,7 @@ use super::context::Context;
 use super::error::{Checked, ConfigError, Place, Problem, Under, refuse};
 use super::reader::read;
 use super::schema::ConfigFile;
-use super::{Config, Inputs, Source, units};
+use super::{Config, Inputs, Source};
 
 const MODEL_VARIABLE: &str = "KEYWEIR_MODEL";
 
@@ -30,13 +30,10 @@ pub(super) fn config(
     locate: impl Fn(Problem) -> ConfigError,
 ) -> Result<Config, ConfigError> {
     let flag = |name: &str| Place::Named(name.to_owned());
+    context.skip_secrets = source.skip_secrets;
     let mut config = settings(tree, presets, &mut context).map_err(&locate)?;
 
-    if let Some(listen) = &source.listen {
-        let address = units::address(listen);
-        config.server.listen =
-            address.map_err(|problem| flag("--listen").error(problem.message))?;
-    }
+    config.server.listen = source.listen_address()?.unwrap_or(config.server.listen);
     config.check_access(config.server.listen).map_err(|problem| match source.listen {
         Some(_) => flag("--listen").error(problem.message),
         None => locate(problem.under("listen").under("server")),

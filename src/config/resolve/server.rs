@@ -9,7 +9,6 @@ use crate::config::error::{Checked, Under, refuse};
 use crate::config::schema::ServerFile;
 use crate::config::{Config, Endpoint, Server, units};
 
-const LISTEN: &str = "127.0.0.1:8787";
 const MAX_BODY: usize = 32 << 20;
 const MAX_QUEUE: u32 = 10_000;
 const MAX_QUEUE_BYTES: usize = 512 << 20;
@@ -31,7 +30,11 @@ pub(super) fn resolve(file: &ServerFile, context: &Context<'_>) -> Checked<Serve
     };
     let max_body = file.max_body.unwrap_or(MAX_BODY);
     Ok(Server {
-        listen: units::address(file.listen.as_deref().unwrap_or(LISTEN)).under("listen")?,
+        listen: file
+            .listen
+            .as_deref()
+            .map_or(Ok(Server::LISTEN), units::address)
+            .under("listen")?,
         allow_anonymous: file.allow_anonymous,
         data_dir,
         threads,

@@ -1,0 +1,70 @@
+//! `keyweir connect`: the settings that point a client at the gateway.
+//!
+//! Standard output is only shell code, so that it can be pasted or given to `eval`. Advice goes
+//! to standard error.
+
+mod choice;
+mod clients;
+mod script;
+
+use std::io::Write;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use self::choice::Models;
+pub use self::clients::Client;
+use self::script::Script;
+use super::{Outcome, say};
+use crate::config::{CLIENT_KEY, ConfigError, Server, Source};
+
+/// What a client must know of the gateway.
+struct Gateway {
+    /// The root, without a trailing slash.
+    url: String,
+    /// A shell word that expands to the caller's key, so that no key is ever printed.
+    key: String,
+    models: Models,
+}
+
+pub fn connect(client: Client, source: Source) -> Outcome {
+    let script = script(client, source)?;
+    say(script.lines.join("\n"));
+    for note in &script.notes {
+        _ = writeln!(std::io::stderr(), "keyweir: {note}");
+    }
+    Ok(())
+}
+
+fn script(client: Client, mut source: Source) -> Outcome<Script> {
+    // Here these flags describe a gateway that runs elsewhere; they don't set one up.
+    let (listen, asked) = (source.listen_address()?, source.model.take());
+    let config = match (Source { listen: None, skip_secrets: true, ..source }).load() {
+        // Its keys may well be in the environment of another terminal.
+        Err(ConfigError::NothingConfigured) => None,
+        loaded => Some(loaded?),
+    };
+    let config = config.as_ref();
+    let address = listen.or(config.map(|config| config.server.listen)).unwrap_or(Server::LISTEN);
+    let key = match config.is_some_and(|config| !config.clients.is_empty()) {
+        true => format!(r#""${{{CLIENT_KEY}:?set it to your key for the gateway}}""#),
+        // Clients insist on some key, and an open gateway ignores it.
+        false => format!(r#""${{{CLIENT_KEY}:-unused}}""#),
+    };
+    let asked = asked.as_deref().map(str::trim).filter(|name| !name.is_empty());
+    let models = Models::choose(config, asked, client.own_model())?;
+    client.script(&Gateway { url: url(address)?, key, models })
+}
+
+fn url(mut address: SocketAddr) -> Outcome<String> {
+    if address.port() == 0 {
+        return Err("port 0 stands for any port; give the gateway's address with --listen".into());
+    }
+    match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    Ok(format!("http://{address}"))
+}
+
+#[cfg(test)]
+mod tests;
