@@ -23,7 +23,7 @@ pub struct Quirks {
     pub stream_options: bool,
     /// Whether a chat or Responses provider takes the `developer` role.
     pub developer_role: bool,
-    /// Whether such a provider takes a system message after the conversation has begun.
+    /// Whether a provider takes a system message after the conversation has begun.
     pub late_system: bool,
     /// Whether the model continues a final assistant message. Unset: as is usual for the format.
     pub prefill: Option<bool>,

@@ -9,6 +9,9 @@ pub fn splice(body: Json<'_>, to: &Destination<'_>, edits: &mut Edits, dropped: 
     to.name_model(body, edits);
     to.limit_output(body, "max_tokens", edits);
     let ids = IdRule::Word.with(to.quirks.tool_ids);
+    // Only some models take a system message here. Claude Code sends them to any name that it
+    // doesn't know, such as a route's, so they stand only if it named this very model.
+    let takes_system = to.quirks.late_system || body.get("model").word() == to.model;
     // Whether the tool loop that is under way began with thinking. `None` outside a loop.
     let mut loop_thinks = None;
     for message in body.get("messages").items() {
@@ -33,6 +36,7 @@ pub fn splice(body: Json<'_>, to: &Destination<'_>, edits: &mut Edits, dropped: 
             ("assistant", first) => {
                 loop_thinks = loop_thinks.or(Some(first.is_some_and(is_thinking)))
             }
+            ("system", _) if !takes_system => edits.set(message, "role", "user"),
             ("user", first) if first != Some("tool_result") => loop_thinks = None,
             _ => {}
         }

@@ -3,5 +3,6 @@
 mod formats;
 mod kit;
 
+mod agents;
 mod corpus;
 mod responses;
