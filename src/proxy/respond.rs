@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{self, HeaderValue};
+use http::header::{self, HeaderName, HeaderValue};
 use http::{Method, Version};
 use pingora::Result;
 use pingora::http::{RequestHeader, ResponseHeader};
@@ -13,6 +13,12 @@ use pingora::proxy::Session;
 use super::record::Record;
 use crate::wire::{ClientFormat, Fault, FaultKind, Writer};
 
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const PROVIDER: HeaderName = HeaderName::from_static("x-keyweir-provider");
+const KEY: HeaderName = HeaderName::from_static("x-keyweir-key");
+const ATTEMPTS: HeaderName = HeaderName::from_static("x-keyweir-attempts");
+const DROPPED: HeaderName = HeaderName::from_static("x-keyweir-dropped");
+const BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 /// How long a refused client may go on sending. Closing on it sooner would reset the connection
 /// before it has read the refusal.
@@ -106,7 +112,7 @@ impl<'s> Responder<'s> {
         let mut head = self.begin(200, HeaderValue::from_static(self.format.stream_type()))?;
         head.insert_header(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"))?;
         // Keeps an nginx in front from buffering the stream.
-        head.insert_header("x-accel-buffering", HeaderValue::from_static("no"))?;
+        head.insert_header(BUFFERING, HeaderValue::from_static("no"))?;
         if self.head().version == Version::HTTP_11 {
             head.insert_header(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"))?;
         }
@@ -117,14 +123,14 @@ impl<'s> Responder<'s> {
         self.record.status = status;
         let mut head = ResponseHeader::build_no_case(status, Some(12))?;
         head.insert_header(header::CONTENT_TYPE, content_type)?;
-        head.insert_header("x-request-id", &self.record.id)?;
+        head.insert_header(REQUEST_ID, &self.record.id)?;
         let tally = &self.record.tally;
         if let Some(served) = &tally.served {
-            head.insert_header("x-keyweir-provider", &*served.target.provider.name)?;
-            head.insert_header("x-keyweir-key", &*served.key.name)?;
-            head.insert_header("x-keyweir-attempts", tally.attempts)?;
+            head.insert_header(PROVIDER, &*served.target.provider.name)?;
+            head.insert_header(KEY, &*served.key.name)?;
+            head.insert_header(ATTEMPTS, tally.attempts)?;
             if let Some(dropped) = &served.dropped {
-                head.insert_header("x-keyweir-dropped", dropped)?;
+                head.insert_header(DROPPED, dropped)?;
             }
         }
         Ok(head)

@@ -7,6 +7,8 @@ use super::Json;
 const MAX_DEPTH: usize = 256;
 /// Bounds the tape at 64 MiB.
 const MAX_VALUES: usize = 1 << 22;
+/// Room for an event or a short request, so that the tape seldom grows.
+const USUAL_VALUES: usize = 48;
 const LANES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +33,7 @@ pub(super) struct Node {
     pub kind: Kind,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
 #[error("{problem} at byte {at}")]
 pub struct SyntaxError {
     problem: &'static str,
@@ -51,8 +53,9 @@ impl Tape {
             .map_err(|error| SyntaxError { problem: "invalid UTF-8", at: error.valid_up_to() })?;
         self.nodes.clear();
         self.saw_surrogate = false;
-        let mut scanner = Scanner { source, at: 0, tape: self };
-        scanner.document().map_err(|problem| SyntaxError { problem, at: scanner.at })?;
+        self.nodes.reserve(USUAL_VALUES);
+        let mut scanner = Scanner { source, tape: self, error: SyntaxError::default() };
+        scanner.document().ok_or(scanner.error)?;
         Ok(Json::new(text, &self.nodes))
     }
 
@@ -67,182 +70,190 @@ impl Tape {
     }
 }
 
-type Scanned<T = ()> = Result<T, &'static str>;
-
+/// Each step takes a position and returns the one after what it has read, so that the position
+/// stays in a register. `None` means that `error` is set.
 struct Scanner<'a> {
     source: &'a [u8],
-    at: usize,
     tape: &'a mut Tape,
+    error: SyntaxError,
 }
 
 impl Scanner<'_> {
-    fn document(&mut self) -> Scanned {
+    fn document(&mut self) -> Option<()> {
         if u32::try_from(self.source.len()).is_err() {
-            return Err("a document of more than 4 GiB");
+            return self.fail("a document of more than 4 GiB", 0);
         }
-        self.value(0)?;
-        self.peek().map_or(Ok(()), |_| Err("more text after the end"))
+        let end = self.value(0, 0)?;
+        match self.peek(end) {
+            (None, _) => Some(()),
+            (Some(_), at) => self.fail("more text after the end", at),
+        }
     }
 
-    /// The next byte that isn't white space.
-    #[inline]
-    fn peek(&mut self) -> Option<u8> {
+    #[cold]
+    fn fail<T>(&mut self, problem: &'static str, at: usize) -> Option<T> {
+        self.error = SyntaxError { problem, at };
+        None
+    }
+
+    /// The next byte that isn't white space, and its position.
+    #[inline(always)]
+    fn peek(&self, mut at: usize) -> (Option<u8>, usize) {
         loop {
-            match *self.source.get(self.at)? {
-                b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
-                byte => return Some(byte),
+            match self.source.get(at).copied() {
+                Some(byte @ b'!'..) => return (Some(byte), at),
+                Some(b' ' | b'\n' | b'\r' | b'\t') => at += 1,
+                other => return (other, at),
             }
         }
     }
 
-    #[inline]
-    fn eat(&mut self, wanted: u8) -> bool {
-        let found = self.peek() == Some(wanted);
-        self.at += usize::from(found);
-        found
+    #[inline(always)]
+    fn push(&mut self, kind: Kind, start: usize, end: usize) -> Option<usize> {
+        self.tape.nodes.push(Node { start: start as u32, end: end as u32, len: 1, kind });
+        Some(end)
     }
 
-    #[inline]
-    fn push(&mut self, kind: Kind, start: usize) {
-        self.tape.nodes.push(Node { start: start as u32, end: self.at as u32, len: 1, kind });
-    }
-
-    fn value(&mut self, depth: usize) -> Scanned {
-        match self.peek().ok_or("an early end")? {
-            b'"' => self.string(),
-            b'{' => self.container(Kind::Object, b'}', depth),
-            b'[' => self.container(Kind::Array, b']', depth),
-            b'n' => self.word(b"null", Kind::Null),
-            b't' => self.word(b"true", Kind::Bool),
-            b'f' => self.word(b"false", Kind::Bool),
-            _ => self.number(),
+    #[inline(always)]
+    fn value(&mut self, at: usize, depth: usize) -> Option<usize> {
+        match self.peek(at) {
+            (Some(b'"'), at) => self.string(at),
+            (Some(b'{'), at) => self.container(Kind::Object, b'}', at, depth),
+            (Some(b'['), at) => self.container(Kind::Array, b']', at, depth),
+            (Some(b'n'), at) => self.word(b"null", Kind::Null, at),
+            (Some(b't'), at) => self.word(b"true", Kind::Bool, at),
+            (Some(b'f'), at) => self.word(b"false", Kind::Bool, at),
+            (Some(_), at) => self.number(at),
+            (None, at) => self.fail("an early end", at),
         }
     }
 
-    #[inline]
-    fn container(&mut self, kind: Kind, close: u8, depth: usize) -> Scanned {
+    fn container(&mut self, kind: Kind, close: u8, start: usize, depth: usize) -> Option<usize> {
         if depth == MAX_DEPTH {
-            return Err("nesting deeper than 256 levels");
+            return self.fail("nesting deeper than 256 levels", start);
         }
         let index = self.tape.nodes.len();
-        self.push(kind, self.at);
-        self.at += 1;
-        let mut open = !self.eat(close);
-        while open {
+        self.push(kind, start, start);
+        let (first, mut at) = self.peek(start + 1);
+        let mut is_open = first != Some(close);
+        while is_open {
             if self.tape.nodes.len() > MAX_VALUES {
-                return Err("more than four million values");
+                return self.fail("more than four million values", at);
             }
             if kind == Kind::Object {
-                self.key()?;
+                at = self.key(at)?;
             }
-            self.value(depth + 1)?;
-            open = self.eat(b',');
-            if !open && !self.eat(close) {
-                return Err("a missing comma or closing bracket");
-            }
+            at = self.value(at, depth + 1)?;
+            (is_open, at) = match self.peek(at) {
+                (Some(b','), at) => (true, at + 1),
+                (byte, at) if byte == Some(close) => (false, at),
+                (_, at) => return self.fail("a missing comma or closing bracket", at),
+            };
         }
         let len = (self.tape.nodes.len() - index) as u32;
         let node = &mut self.tape.nodes[index];
-        (node.end, node.len) = (self.at as u32, len);
-        Ok(())
+        (node.end, node.len) = (at as u32 + 1, len);
+        Some(at + 1)
     }
 
-    #[inline]
-    fn key(&mut self) -> Scanned {
-        if self.peek() != Some(b'"') {
-            return Err("a missing field name");
+    #[inline(always)]
+    fn key(&mut self, at: usize) -> Option<usize> {
+        let end = match self.peek(at) {
+            (Some(b'"'), at) => self.string(at)?,
+            (_, at) => return self.fail("a missing field name", at),
+        };
+        match self.peek(end) {
+            (Some(b':'), at) => Some(at + 1),
+            (_, at) => self.fail("a missing colon", at),
         }
-        self.string()?;
-        if self.eat(b':') { Ok(()) } else { Err("a missing colon") }
     }
 
-    /// Nearly all of a prompt's bytes are inside strings, so these are read a vector at a time.
-    #[inline]
-    fn string(&mut self) -> Scanned {
-        let start = self.at;
+    /// Most strings are names and keywords, which end inside one vector.
+    #[inline(always)]
+    fn string(&mut self, start: usize) -> Option<usize> {
+        let lane = stops_in(&self.source[start + 1..]).trailing_zeros() as usize;
+        match self.source.get(start + 1 + lane) {
+            Some(b'"') => self.push(Kind::String, start, start + lane + 2),
+            _ => self.long_string(start),
+        }
+    }
+
+    /// Nearly all of a prompt's bytes are in these.
+    fn long_string(&mut self, start: usize) -> Option<usize> {
+        let source = self.source;
         let mut kind = Kind::String;
         let mut block = start + 1;
-        while block < self.source.len() {
-            let mut stops = stops_in(&self.source[block..]);
+        while block < source.len() {
+            let mut stops = stops_in(&source[block..]);
             let mut next_block = block + LANES;
             while stops != 0 {
                 let lane = stops.trailing_zeros() as usize;
-                self.at = block + lane;
-                match self.source[self.at] {
-                    b'"' => {
-                        self.at += 1;
-                        self.push(kind, start);
-                        return Ok(());
-                    }
-                    b'\\' => self.escape()?,
-                    _ => return Err("a control character inside a string"),
+                let at = block + lane;
+                match source[at..] {
+                    [b'\\', letter, ..] if IS_SHORT_ESCAPE[usize::from(letter)] => {}
+                    [b'\\', ..] => self.unicode_escape(at)?,
+                    [b'"', ..] => return self.push(kind, start, at + 1),
+                    _ => return self.fail("a control character inside a string", at),
                 }
                 kind = Kind::Escaped;
                 // The byte after a backslash is no stop, even if it is a quote.
                 stops &= !(0b11 << lane);
-                next_block = next_block.max(self.at + 2);
+                next_block = next_block.max(at + 2);
             }
             block = next_block;
         }
-        self.at = start;
-        Err("a string that never ends")
+        self.fail("a string that never ends", start)
     }
 
-    #[inline]
-    fn escape(&mut self) -> Scanned {
-        match self.source.get(self.at + 1) {
-            Some(b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't') => Ok(()),
-            _ => {
-                let unit = code_unit(&self.source[self.at..]).ok_or("an invalid escape")?;
-                self.tape.saw_surrogate |= (0xD800..0xE000).contains(&unit);
-                Ok(())
-            }
+    fn unicode_escape(&mut self, at: usize) -> Option<()> {
+        let unit = code_unit(&self.source[at..]).or_else(|| self.fail("an invalid escape", at))?;
+        self.tape.saw_surrogate |= (0xD800..0xE000).contains(&unit);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn word(&mut self, word: &[u8], kind: Kind, start: usize) -> Option<usize> {
+        match self.source[start..].starts_with(word) {
+            true => self.push(kind, start, start + word.len()),
+            false => self.fail("an unexpected character", start),
         }
     }
 
-    fn word(&mut self, word: &[u8], kind: Kind) -> Scanned {
-        let start = self.at;
-        if !self.source[start..].starts_with(word) {
-            return Err("an unexpected character");
+    fn number(&mut self, start: usize) -> Option<usize> {
+        let source = self.source;
+        let mut at = start + usize::from(source[start] == b'-');
+        at = if source.get(at) == Some(&b'0') { at + 1 } else { self.digits(at)? };
+        if source.get(at) == Some(&b'.') {
+            at = self.digits(at + 1)?;
         }
-        self.at += word.len();
-        self.push(kind, start);
-        Ok(())
+        if matches!(source.get(at), Some(b'e' | b'E')) {
+            at =
+                self.digits(at + 1 + usize::from(matches!(source.get(at + 1), Some(b'+' | b'-'))))?;
+        }
+        self.push(Kind::Number, start, at)
     }
 
-    fn number(&mut self) -> Scanned {
-        let start = self.at;
-        self.skip_one_of(b"-");
-        if !self.skip_one_of(b"0") {
-            self.digits()?;
+    #[inline(always)]
+    fn digits(&mut self, at: usize) -> Option<usize> {
+        match self.source[at..].iter().take_while(|byte| byte.is_ascii_digit()).count() {
+            0 => self.fail("an unexpected character", at),
+            count => Some(at + count),
         }
-        if self.skip_one_of(b".") {
-            self.digits()?;
-        }
-        if self.skip_one_of(b"eE") {
-            self.skip_one_of(b"+-");
-            self.digits()?;
-        }
-        self.push(Kind::Number, start);
-        Ok(())
-    }
-
-    #[inline]
-    fn skip_one_of(&mut self, bytes: &[u8]) -> bool {
-        let found = self.source.get(self.at).is_some_and(|byte| bytes.iter().any(|b| b == byte));
-        self.at += usize::from(found);
-        found
-    }
-
-    fn digits(&mut self) -> Scanned {
-        let count = self.source[self.at..].iter().take_while(|b| b.is_ascii_digit()).count();
-        self.at += count;
-        if count == 0 { Err("an unexpected character") } else { Ok(()) }
     }
 }
 
+/// By the byte after a backslash. A table costs no branch on which escape it is.
+const IS_SHORT_ESCAPE: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0);
+    while byte < table.len() {
+        table[byte] = matches!(byte as u8, b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't');
+        byte += 1;
+    }
+    table
+};
+
 /// A bit for each quote, backslash and control character among the first 32 bytes.
-#[inline]
+#[inline(always)]
 fn stops_in(bytes: &[u8]) -> u32 {
     let block = u8x32::new(bytes.first_chunk().copied().unwrap_or_else(|| {
         let mut padded = [b' '; LANES];

@@ -162,10 +162,27 @@ impl<'a> Json<'a> {
 
     #[inline]
     pub(super) fn entry(self, name: &str) -> Option<(Self, Self)> {
-        self.entries().find(|(key, _)| match key.kind() {
-            Kind::String => key.span().len() == name.len() + 2 && key.word() == name,
-            _ => key.string().is_some_and(|key| key == name),
-        })
+        let Children(Self { source, mut nodes }) = self.children(Kind::Object);
+        while let [key, value, ..] = nodes {
+            let (entry, rest) = nodes.split_at_checked(1 + value.len as usize)?;
+            let length = (key.end - key.start) as usize - 2;
+            let (key, value) = (Self::new(source, &entry[..1]), Self::new(source, &entry[1..]));
+            // Most names differ in length. An escape can only make one longer.
+            let is_match = match key.kind() {
+                Kind::String => length == name.len() && key.word() == name,
+                _ => length > name.len() && key.spells(name),
+            };
+            if is_match {
+                return Some((key, value));
+            }
+            nodes = rest;
+        }
+        None
+    }
+
+    #[cold]
+    fn spells(self, name: &str) -> bool {
+        self.string().is_some_and(|text| text == name)
     }
 
     /// An object's field.

@@ -15,9 +15,10 @@ impl Writer {
 
     /// The JSON that `write` writes.
     pub fn render(write: impl FnOnce(&mut Self)) -> String {
-        let mut writer = Self::default();
+        let mut writer = Self::with_capacity(128);
         write(&mut writer);
-        String::from_utf8_lossy(&writer.0).into_owned()
+        String::from_utf8(writer.0.into())
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into())
     }
 
     pub fn len(&self) -> usize {

@@ -1,7 +1,5 @@
 //! A client's request: its body, checked once and kept for every attempt.
 
-use std::collections::HashSet;
-
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -99,10 +97,11 @@ fn refuse_ambiguity(root: Json<'_>) -> Result<(), Fault> {
     if !root.is_object() {
         return Err(Fault::new(FaultKind::Invalid, "the request body must be a JSON object"));
     }
-    let mut seen = HashSet::with_capacity(14);
-    let mut names = root.entries().filter_map(|(key, _)| key.string());
-    match names.find(|name| !seen.insert(name.clone())) {
-        Some(name) => Err(Fault::field(read::shown(&name), "is given twice; send it once")),
+    let mut names = Vec::with_capacity(16);
+    names.extend(root.entries().filter_map(|(key, _)| key.string()));
+    names.sort_unstable();
+    match names.windows(2).find(|pair| pair[0] == pair[1]) {
+        Some(pair) => Err(Fault::field(read::shown(&pair[0]), "is given twice; send it once")),
         None => Ok(()),
     }
 }

@@ -3,15 +3,20 @@
 //! A request never waits for the terminal or the disk. If those fall far behind, lines are dropped
 //! and counted.
 
+mod line;
+
 use std::io::{self, Write};
 use std::thread;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use tracing::level_filters::LevelFilter;
+use tracing::{Event, Subscriber};
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
 
+use self::line::Style;
 use super::Outcome;
 
 const MAX_WAITING: usize = 4 << 20;
@@ -26,7 +31,7 @@ struct Waiting {
     dropped: u64,
 }
 
-/// Logs at the level that `KEYWEIR_LOG` names, or else at `usual`.
+/// Logs at the level that `KEYWEIR_LOG` names, or else at `usual`, and as `KEYWEIR_LOG_FORMAT` says.
 pub fn start(usual: LevelFilter) -> Outcome {
     let level = match std::env::var("KEYWEIR_LOG").as_deref().map(str::trim) {
         Err(_) | Ok("") => usual,
@@ -38,9 +43,17 @@ pub fn start(usual: LevelFilter) -> Outcome {
     let targets = Targets::new()
         .with_target("keyweir", level)
         .with_target("pingora_core::services", level.min(LevelFilter::ERROR));
-    let lines =
-        tracing_subscriber::fmt::layer().with_ansi(false).with_target(false).with_writer(|| Queue);
-    tracing_subscriber::registry().with(targets).with(lines).try_init()?;
+    let style = match std::env::var("KEYWEIR_LOG_FORMAT")
+        .unwrap_or_default()
+        .trim()
+        .to_lowercase()
+        .as_str()
+    {
+        "" | "text" => Style::Text,
+        "json" => Style::Json,
+        _ => return Err("KEYWEIR_LOG_FORMAT must be text or json".into()),
+    };
+    tracing_subscriber::registry().with(targets).with(Queue(style)).try_init()?;
     thread::Builder::new().name("log".into()).spawn(|| {
         loop {
             ARRIVED.wait_while(&mut WAITING.lock(), |waiting| waiting.lines.is_empty());
@@ -65,21 +78,18 @@ pub fn flush() {
     }
 }
 
-struct Queue;
+struct Queue(Style);
 
-impl Write for Queue {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        let mut waiting = WAITING.lock();
-        if waiting.lines.len() < MAX_WAITING {
-            waiting.lines.extend_from_slice(line);
-            ARRIVED.notify_one();
-        } else {
-            waiting.dropped += 1;
-        }
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+impl<S: Subscriber> Layer<S> for Queue {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        line::format(event, self.0, jiff::Timestamp::now(), |line| {
+            let mut waiting = WAITING.lock();
+            if waiting.lines.len() < MAX_WAITING {
+                waiting.lines.extend_from_slice(line.as_bytes());
+                ARRIVED.notify_one();
+            } else {
+                waiting.dropped += 1;
+            }
+        });
     }
 }
