@@ -10,6 +10,7 @@ use super::{Outcome, log, say};
 use crate::admission::{Admission, SystemClock};
 use crate::config::{Live, Source};
 use crate::demo::Demo;
+use crate::providers::Upstream;
 use crate::proxy::{self, Gateway};
 
 /// Reads no file and no key, and stores nothing.
@@ -33,7 +34,8 @@ curl http://{address}/v1/chat/completions -H 'content-type: application/json' -d
     let admission = Admission::new(Arc::new(SystemClock::new()));
     admission.configure(&config);
     demo.start(address, admission.clone(), show)?;
-    Ok(proxy::run(&Gateway::new(Arc::new(Live::fixed(config)), admission), bound)?)
+    let upstream = Upstream::new(&config);
+    Ok(proxy::run(&Gateway::new(Arc::new(Live::fixed(config)), admission, upstream), bound)?)
 }
 
 /// On a terminal, each line replaces the last.

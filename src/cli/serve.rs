@@ -11,6 +11,7 @@ use tracing::level_filters::LevelFilter;
 use super::{Outcome, load, log, say};
 use crate::admission::{Admission, SystemClock};
 use crate::config::{Live, Source};
+use crate::providers::{Background, Upstream};
 use crate::proxy::{self, Bound, Gateway};
 use crate::store;
 
@@ -26,6 +27,7 @@ pub fn serve(source: Source) -> Outcome {
         tracing::warn!("{error}. Until then, a restart forgets counts and rests")
     });
     admission.configure(&config);
+    let upstream = Upstream::new(&config);
     let live = Arc::new(Live::new(source, config));
     live.on_reload({
         let admission = admission.clone();
@@ -33,9 +35,10 @@ pub fn serve(source: Source) -> Outcome {
     });
     live.watch()?;
     reload_on_hangup(live.clone())?;
+    let _background = Background::start(live.clone())?;
 
     say(format_args!("keyweir listening on http://{}\n{}", bound.address, live.current()));
-    Ok(proxy::run(&Gateway::new(live, admission), bound)?)
+    Ok(proxy::run(&Gateway::new(live, admission, upstream), bound)?)
 }
 
 pub fn bind(address: SocketAddr) -> Outcome<Bound> {

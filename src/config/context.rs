@@ -95,6 +95,20 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// The content of a file that a setting names, with or without `file:`. A variable may hold
+    /// either the file's name or its content.
+    pub fn document(&mut self, setting: &str) -> Checked<String> {
+        let text = match Reference::parse(setting) {
+            Reference::File(path) => path.to_owned(),
+            _ => self.value(setting)?,
+        };
+        if text.starts_with('{') || text.contains("-----BEGIN") {
+            Ok(text)
+        } else {
+            self.file(&text)
+        }
+    }
+
     /// A [`Self::value`] that can be sent as a credential.
     pub fn secret(&mut self, setting: &str) -> Checked<String> {
         if self.skip_secrets {

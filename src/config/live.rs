@@ -118,15 +118,16 @@ fn successor(old: &Config, source: &Source, inputs: &mut Inputs) -> Result<Confi
     new.check_access(old.server.listen).map_err(|problem| {
         Place::Named("until a restart, the old address is in use".to_owned()).error(problem.message)
     })?;
-    let Server { listen, threads, data_dir, .. } = old.server.clone();
+    let Server { listen, threads, pool_size, data_dir, .. } = old.server.clone();
     let changes = [
         ("listen", new.server.listen != listen),
         ("threads", new.server.threads != threads),
+        ("pool_size", new.server.pool_size != pool_size),
         ("data_dir", new.server.data_dir != data_dir),
     ];
     for (name, _) in changes.into_iter().filter(|(_, changed)| *changed) {
         new.warnings.push(format!("server.{name} has changed, which needs a restart"));
     }
-    new.server = Server { listen, threads, data_dir, ..new.server };
+    new.server = Server { listen, threads, pool_size, data_dir, ..new.server };
     Ok(new)
 }

@@ -1,8 +1,10 @@
 //! File, environment and presets, resolved into one valid, immutable snapshot.
 
+mod authorities;
 mod context;
 mod document;
 mod dotenv;
+mod egress;
 mod environment;
 mod error;
 mod inputs;
@@ -17,7 +19,10 @@ mod snapshot;
 mod source;
 mod summary;
 mod units;
+mod url;
 
+pub use authorities::Authorities;
+pub use egress::{Egress, Exempt, Proxy};
 pub use environment::CLIENT_KEY;
 pub use error::ConfigError;
 use inputs::Inputs;
@@ -27,6 +32,7 @@ pub use provider::*;
 pub use rules::*;
 pub use snapshot::*;
 pub use source::{Env, Source};
+pub use url::{Origin, Url};
 
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName};
 use secrecy::SecretString;
 
 use super::units::{dollars, period, small_count, wait};
-use super::{ErrorRule, Glob, LimitHeaders, Limits, Reset, Timeouts};
+use super::{Authorities, Egress, ErrorRule, Glob, LimitHeaders, Limits, Origin, Reset, Timeouts};
 use crate::wire::{Format, Quirks};
 
 #[derive(Debug)]
@@ -27,6 +27,9 @@ pub struct Provider {
     pub models: Vec<(Glob, Arc<Model>)>,
     /// For a model that no table matches.
     pub other_models: Arc<Model>,
+    pub egress: Egress,
+    /// Trusted in place of the system's.
+    pub ca: Option<Authorities>,
     pub timeouts: Timeouts,
     pub health: Health,
     /// When its day and month quotas start again. `None`: unknown, so they roll.
@@ -49,17 +52,23 @@ impl Provider {
 #[derive(Debug)]
 pub struct Endpoint {
     pub format: Format,
-    pub tls: bool,
-    /// A name or an address, without brackets.
-    pub host: String,
-    pub port: u16,
-    /// The value of the `Host` header.
-    pub authority: String,
+    pub origin: Origin,
     /// What the format's paths are appended to, such as `/openai/v1`. No trailing slash.
     pub base_path: String,
     /// The base URL's query, without the `?`.
     pub query: Option<String>,
     pub auth: Auth,
+}
+
+impl Endpoint {
+    /// The path and query of a request for `path`, which follows the base and may have a query.
+    pub fn target(&self, path: &str) -> String {
+        let before_query = if path.contains('?') { "&" } else { "?" };
+        match &self.query {
+            Some(query) => [&self.base_path, path, before_query, query].concat(),
+            None => [&self.base_path, path].concat(),
+        }
+    }
 }
 
 /// How a key is sent.
@@ -69,13 +78,15 @@ pub enum Auth {
     Header(HeaderName),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Key {
     /// Safe to show, and a legal header value.
     pub name: Arc<str>,
     pub secret: Option<SecretString>,
     /// Names the secret across reloads and restarts, without revealing it.
     pub fingerprint: u64,
+    /// In place of the provider's.
+    pub egress: Option<Egress>,
     /// 1 is used first.
     pub priority: u32,
     /// Keys with the same account share one quota.

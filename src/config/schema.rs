@@ -34,6 +34,8 @@ pub(super) struct ServerFile {
     pub data_dir: Option<String>,
     #[serde(deserialize_with = "small_count")]
     pub threads: Option<u32>,
+    #[serde(deserialize_with = "small_count")]
+    pub pool_size: Option<u32>,
     #[serde(deserialize_with = "size")]
     pub max_body: Option<usize>,
     #[serde(deserialize_with = "small_count")]
@@ -52,6 +54,8 @@ pub(super) struct ProviderFile {
     pub auth: Option<String>,
     pub endpoints: BTreeMap<String, EndpointFile>,
     pub headers: Table,
+    pub proxy: Option<String>,
+    pub ca: Option<String>,
     pub keys: Vec<Short<KeyFile>>,
     pub rotation: Rotation,
     pub limits: Limits,
@@ -82,6 +86,7 @@ pub(super) struct KeyFile {
     #[serde(default, deserialize_with = "small_count")]
     pub priority: Option<u32>,
     pub account: Option<String>,
+    pub proxy: Option<String>,
     #[serde(default)]
     pub limits: Limits,
 }

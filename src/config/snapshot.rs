@@ -8,12 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::units::{period, wait};
-use super::{Inputs, Provider};
+use super::{Egress, Inputs, Provider};
 
 #[derive(Debug)]
 pub struct Config {
     pub server: Server,
     pub timeouts: Timeouts,
+    /// For calls that belong to no provider.
+    pub egress: Egress,
     /// In the order of the file.
     pub providers: Vec<Arc<Provider>>,
     /// Exact names first, then globs from the most specific to the least.
@@ -41,6 +43,8 @@ pub struct Server {
     pub allow_anonymous: bool,
     pub data_dir: PathBuf,
     pub threads: usize,
+    /// How many unused connections to providers are kept.
+    pub pool_size: usize,
     pub max_body: usize,
     /// How many requests may wait for room at once.
     pub max_queue: usize,
@@ -73,6 +77,9 @@ pub struct Timeouts {
     pub ping: Duration,
     #[serde(deserialize_with = "wait")]
     pub drain: Duration,
+    /// How long an unused connection to a provider is kept.
+    #[serde(deserialize_with = "period")]
+    pub pool_idle: Duration,
 }
 
 impl Default for Timeouts {
@@ -86,6 +93,8 @@ impl Default for Timeouts {
             hold: Duration::from_secs(55),
             ping: Duration::from_secs(15),
             drain: Duration::from_secs(600),
+            // Under the minute after which most servers close an idle connection.
+            pool_idle: Duration::from_secs(55),
         }
     }
 }

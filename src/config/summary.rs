@@ -40,7 +40,7 @@ fn key_count(provider: &Provider) -> usize {
 
 /// Only the host: a path or a query may hold a secret.
 fn address(provider: &Provider) -> &str {
-    provider.endpoints.first().map_or("", |endpoint| &endpoint.authority)
+    provider.endpoints.first().map_or("", |endpoint| &endpoint.origin.authority)
 }
 
 fn targets(route: &Route) -> String {

@@ -1,7 +1,16 @@
 //! How providers are reached: their addresses, their connections and their credentials.
 
+mod background;
 mod call;
 mod dns;
+mod http;
+mod peer;
+mod tunnel;
+mod upstream;
 
+pub use self::http::{ADDRESS_TRIES, Bounds, Reply};
+pub use background::{Background, with_each_config};
 pub use call::{Call, redact};
 pub use dns::Resolver;
+pub use peer::{Way, cause};
+pub use upstream::Upstream;

@@ -5,11 +5,11 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, header};
+use pingora::Error;
 use pingora::http::ResponseHeader;
-use pingora::{Error, ErrorType};
 
 use crate::admission::{self, Failure, Lease, Time, Verdict};
-use crate::providers::{Call, Resolver};
+use crate::providers::{self, Call, Resolver};
 use crate::wire::{Fault, FaultKind, Inflater, MAX_EVENT, Output, ReplyError, ReplyReader, Usage};
 
 /// No more of an error's body is read.
@@ -32,15 +32,7 @@ pub enum End {
 
 impl End {
     pub fn broken(error: &Error, stale: bool) -> Self {
-        let cause = match (error.root_etype(), error.root_cause().downcast_ref::<std::io::Error>())
-        {
-            (_, Some(io_error)) => io_error.to_string(),
-            (ErrorType::ConnectTimedout | ErrorType::TLSHandshakeTimedout, _) => "timed out".into(),
-            (ErrorType::ConnectionClosed, _) => "closed by the provider".into(),
-            // Pingora's own description may quote the bytes on the wire.
-            (other, _) => other.as_str().into(),
-        };
-        Self::Broken { cause, stale }
+        Self::Broken { cause: providers::cause(error), stale }
     }
 }
 
@@ -109,7 +101,7 @@ impl Attempt {
     /// The address can't be reached. Returns whether the host has another.
     pub fn pass_over(&self, resolver: &Resolver) -> bool {
         self.address.is_some_and(|(address, tries, count)| {
-            resolver.pass_over(&self.call.endpoint().host, address);
+            resolver.pass_over(&self.call.way().first_hop().host, address);
             tries < count
         })
     }
@@ -236,7 +228,7 @@ impl Attempt {
                 return Outcome::Stale;
             }
             (_, Some(End::Broken { cause, .. })) if self.sent.is_none() => {
-                let place = &self.call.endpoint().authority;
+                let place = self.call.way();
                 (
                     Verdict::Unreachable,
                     FaultKind::Upstream,

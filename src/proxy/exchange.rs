@@ -9,15 +9,15 @@ use http::HeaderValue;
 use parking_lot::{Mutex, MutexGuard};
 use pingora::http::ResponseHeader;
 use pingora::upstreams::peer::HttpPeer;
-use pingora::{Error, ErrorType, OrErr, Result};
-use tokio::time::{sleep, timeout};
+use pingora::{Error, ErrorType, Result};
+use tokio::time::sleep;
 
 use super::Gateway;
 use super::attempt::{Attempt, End, Outcome};
 use super::order::{Order, Purpose};
 use super::record::{Served, Tally, Try};
 use crate::admission::{Failure, Time, Verdict};
-use crate::providers::{Resolver, redact};
+use crate::providers::{Resolver, Way, redact};
 use crate::routing::{Go, Journey, Step};
 use crate::wire::{self, Audience, Fault, Output, ReplyReader};
 
@@ -63,18 +63,12 @@ impl Shared {
     }
 
     pub async fn find_peer(&self, resolver: &Arc<Resolver>) -> Result<HttpPeer> {
-        let (provider, endpoint) =
-            self.lock().attempt().map(|it| (it.call.provider.clone(), it.call.endpoint))?;
-        let lookup = timeout(
-            provider.timeouts.connect,
-            resolver.resolve(&provider.endpoints[endpoint].host),
-        );
-        let found = lookup.await.or_err(ErrorType::ConnectTimedout, "DNS")?;
-        let (address, count) = found.or_err(ErrorType::ConnectError, "DNS")?;
-        let mut exchange = self.lock();
-        let attempt = exchange.attempt()?;
-        attempt.aim_at(address, count);
-        Ok(attempt.call.peer(address))
+        let (provider, endpoint, key) = (self.lock().attempt())
+            .map(|Attempt { call, .. }| (call.provider.clone(), call.endpoint, call.key.clone()))?;
+        let way = Way::new(&provider.endpoints[endpoint].origin, &provider, &key);
+        let (address, count) = way.resolve(resolver).await?;
+        self.lock().attempt()?.aim_at(address, count);
+        Ok(way.peer(address))
     }
 }
 

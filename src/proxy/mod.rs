@@ -29,14 +29,14 @@ pub use service::{Bound, run};
 
 use crate::admission::Admission;
 use crate::config::Live;
-use crate::providers::Resolver;
+use crate::providers::Upstream;
 use crate::wire::Memory;
 
 /// What all requests share.
 pub struct Gateway {
     config: Arc<Live>,
     admission: Arc<Admission>,
-    resolver: Arc<Resolver>,
+    upstream: Arc<Upstream>,
     memory: Memory,
     /// Set when the service starts.
     launcher: OnceLock<subrequest::Launcher>,
@@ -44,8 +44,8 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(config: Arc<Live>, admission: Arc<Admission>) -> Arc<Self> {
-        let (resolver, memory, launcher, in_flight) = Default::default();
-        Arc::new(Self { config, admission, resolver, memory, launcher, in_flight })
+    pub fn new(config: Arc<Live>, admission: Arc<Admission>, upstream: Arc<Upstream>) -> Arc<Self> {
+        let (memory, launcher, in_flight) = Default::default();
+        Arc::new(Self { config, admission, upstream, memory, launcher, in_flight })
     }
 }

@@ -84,7 +84,7 @@ impl Order {
             provider: provider.clone(),
             endpoint,
             key: go.lease.key().clone(),
-            path,
+            target: provider.endpoints[endpoint].target(&path),
             headers: if outgoing.spliced { self.own_headers.clone() } else { Vec::new() },
             body: std::mem::take(&mut outgoing.body),
         };

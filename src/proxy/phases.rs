@@ -70,7 +70,7 @@ impl ProxyHttp for Phases {
     async fn upstream_peer(&self, _: &mut Session, role: &mut Role) -> Result<Box<HttpPeer>> {
         let shared = role.shared()?;
         shared.wait_for_lease().await?;
-        shared.find_peer(&self.0.resolver).await.map(Box::new)
+        shared.find_peer(self.0.upstream.resolver()).await.map(Box::new)
     }
 
     /// Pingora may try a host's next address, as nothing has been sent yet.
@@ -81,7 +81,8 @@ impl ProxyHttp for Phases {
         role: &mut Role,
         mut error: Box<Error>,
     ) -> Box<Error> {
-        let has_another = role.with(|exchange| Ok(exchange.attempt()?.pass_over(&self.0.resolver)));
+        let has_another =
+            role.with(|exchange| Ok(exchange.attempt()?.pass_over(self.0.upstream.resolver())));
         error.set_retry(has_another.unwrap_or(false));
         error
     }

@@ -20,12 +20,10 @@ use pingora::services::{Service, listening};
 use super::Gateway;
 use super::phases::Phases;
 use super::subrequest::Launcher;
+use crate::providers::ADDRESS_TRIES;
 
 /// Larger reads bypass this buffer, and every open stream has one.
 const READ_BUFFER: usize = 4096;
-/// How many of a host's addresses one attempt tries.
-const ADDRESS_TRIES: usize = 4;
-const POOLED_CONNECTIONS: usize = 1024;
 const DRAIN_CHECK: Duration = Duration::from_millis(20);
 
 /// A listening socket. It is bound before Pingora starts, which would only panic on a busy port.
@@ -44,12 +42,14 @@ impl Bound {
 
 /// Serves until SIGINT or, after SIGTERM, until the running requests have finished.
 pub fn run(gateway: &Arc<Gateway>, bound: Bound) -> io::Result<()> {
+    let settings = gateway.config.current().server.clone();
     let conf = ServerConf {
-        threads: gateway.config.current().server.threads,
+        threads: settings.threads,
         // A request and its attempts are one task, so there is little to steal.
         work_stealing: false,
         max_retries: ADDRESS_TRIES,
-        upstream_keepalive_pool_size: POOLED_CONNECTIONS,
+        // Pingora multiplies this by the threads.
+        upstream_keepalive_pool_size: settings.pool_size.div_ceil(settings.threads),
         // Pingora would sleep through all of this. The drain below ends sooner.
         grace_period_seconds: Some(u64::from(u32::MAX)),
         ..ServerConf::default()

@@ -249,6 +249,6 @@ impl Pool {
 /// A hash of where a provider is. What one address has said doesn't hold for another, so a key
 /// that was refused at a mistyped URL is tried as soon as that is mended.
 fn origin(provider: &Provider) -> u64 {
-    let parts = provider.endpoints.iter().flat_map(|it| [&it.authority, &it.base_path]);
+    let parts = provider.endpoints.iter().flat_map(|it| [&it.origin.authority, &it.base_path]);
     parts.fold(0, |hash, part| xxhash_rust::xxh3::xxh3_64_with_seed(part.as_bytes(), hash))
 }

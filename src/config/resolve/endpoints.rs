@@ -1,14 +1,12 @@
 //! Where a provider serves each format, from its base URL however that was pasted.
 
-use std::net::IpAddr;
-
-use http::{HeaderName, Uri};
+use http::HeaderName;
 
 use crate::config::context::Context;
 use crate::config::error::{Checked, Problem, Under, refuse};
 use crate::config::reader::read;
 use crate::config::schema::{EndpointFile, ProviderFile};
-use crate::config::{Auth, Endpoint};
+use crate::config::{Auth, Endpoint, Url};
 use crate::wire::Format;
 
 /// Paths that a user may leave on a URL copied from a provider's sample.
@@ -92,44 +90,18 @@ fn adjust(
     let Some(url) = &table.base_url else { return Ok(usual) };
     let mut url = context.value(url).under("base_url")?;
     if url.starts_with('/') {
-        url = format!("{}://{}{url}", if usual.tls { "https" } else { "http" }, usual.authority);
+        url = format!("{}://{}{url}", usual.origin.scheme(), usual.origin.authority);
     }
     locate(usual.format, &url, Some(usual.auth)).under("base_url")
 }
 
 fn locate(format: Format, url: &str, auth: Option<Auth>) -> Checked<Endpoint> {
-    let malformed = || Problem::new(r#"expected a URL, such as "https://api.example.com/v1""#);
-    let uri: Uri = with_scheme(url).parse().map_err(|_| malformed())?;
-    let tls = match uri.scheme_str() {
-        Some("https") => true,
-        Some("http") => false,
-        _ => return Err(malformed()),
-    };
-    let authority = uri.authority().map(|authority| authority.as_str().to_lowercase());
-    let (authority, host) =
-        authority.zip(uri.host().filter(|host| !host.is_empty())).ok_or_else(malformed)?;
-    if authority.contains('@') {
-        return refuse("a URL can't hold a user or a password; use `keys` or `headers`");
-    }
-    let port = match uri.port_u16() {
-        Some(port @ 1..) => port,
-        None if authority.len() == host.len() => {
-            if tls {
-                443
-            } else {
-                80
-            }
-        }
-        _ => return refuse("the port must be a number from 1 to 65535"),
-    };
+    let Url { origin, path, query } = Url::parse(url).map_err(Problem::new)?;
     Ok(Endpoint {
         format,
-        tls,
-        host: host.trim_matches(['[', ']']).to_lowercase(),
-        port,
-        authority,
-        base_path: base_path(format, uri.path()),
-        query: uri.query().filter(|query| !query.is_empty()).map(str::to_owned),
+        origin,
+        base_path: base_path(format, &path),
+        query,
         auth: auth.unwrap_or_else(|| usual_auth(format)),
     })
 }
@@ -140,16 +112,6 @@ fn usual_auth(format: Format) -> Auth {
         Format::Gemini => Auth::Header(HeaderName::from_static("x-goog-api-key")),
         _ => Auth::Bearer,
     }
-}
-
-/// Without a scheme, only this machine is reached in the clear.
-fn with_scheme(url: &str) -> String {
-    if url.contains("://") {
-        return url.to_owned();
-    }
-    let host = url.split([':', '/']).next().unwrap_or_default();
-    let local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    format!("{}://{url}", if local { "http" } else { "https" })
 }
 
 /// A whole endpoint says exactly where the base is. Any other path gets a version if it has none.

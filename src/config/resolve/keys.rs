@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use super::label;
+use super::{label, network};
 use crate::config::context::{Context, Reference};
 use crate::config::error::{Checked, Under, refuse};
 use crate::config::schema::{KeyFile, ProviderFile};
@@ -44,10 +44,12 @@ pub(super) fn resolve(
         }
         seen.insert(fingerprint, Arc::clone(&name));
         let account = entry.account.as_deref().and_then(|name| accounts.get(name)).cloned();
+        let egress = entry.proxy.as_deref().map(|proxy| network::egress(proxy, context));
         keys.push(Arc::new(Key {
             name,
             secret: Some(secret.into()),
             fingerprint,
+            egress: egress.transpose().under("proxy").under(index).under("keys")?,
             priority: entry.priority.unwrap_or(1),
             limits: if account.is_some() { entry.limits } else { entry.limits.or(file.key_limits) },
             account,
@@ -62,7 +64,15 @@ fn entries(file: &ProviderFile) -> impl Iterator<Item = &KeyFile> {
 
 fn keyless(limits: Limits) -> Key {
     let fingerprint = fingerprint("");
-    Key { name: "none".into(), secret: None, fingerprint, priority: 1, account: None, limits }
+    Key {
+        name: "none".into(),
+        secret: None,
+        fingerprint,
+        egress: None,
+        priority: 1,
+        account: None,
+        limits,
+    }
 }
 
 fn fingerprint(secret: &str) -> u64 {

@@ -4,6 +4,7 @@ mod clients;
 mod endpoints;
 mod keys;
 mod models;
+mod network;
 mod presets;
 mod providers;
 mod routes;
@@ -18,7 +19,7 @@ use super::context::Context;
 use super::error::{Checked, ConfigError, Place, Problem, Under, refuse};
 use super::reader::read;
 use super::schema::ConfigFile;
-use super::{Config, Inputs, Source};
+use super::{Config, Egress, Inputs, Source};
 
 const MODEL_VARIABLE: &str = "KEYWEIR_MODEL";
 
@@ -65,6 +66,8 @@ fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Check
     Ok(Config {
         server: server::resolve(&file.server, context).under("server")?,
         timeouts: file.timeouts,
+        // Each provider that goes by a faulty setting has reported it.
+        egress: network::environment(context).unwrap_or(Egress::Direct),
         routes: routes::resolve(&file.routes, &providers).under("routes")?,
         clients: clients::resolve(&file.clients, context).under("clients")?,
         providers,

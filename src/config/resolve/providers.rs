@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
-use super::{Presets, endpoints, keys, label, models};
+use super::{Presets, endpoints, keys, label, models, network};
 use crate::config::context::Context;
 use crate::config::document::overlay;
 use crate::config::error::{Checked, Problem, Under, closest, refuse, shown};
@@ -48,6 +48,16 @@ pub(super) fn resolve(
         endpoints,
         headers: headers(&file.headers, context).under("headers")?,
         keys: keys::resolve(name, &file, context)?,
+        egress: match &file.proxy {
+            Some(setting) => network::egress(setting, context).under("proxy")?,
+            None => network::environment(context)?,
+        },
+        ca: file
+            .ca
+            .as_deref()
+            .map(|ca| network::authorities(ca, context))
+            .transpose()
+            .under("ca")?,
         rotation: file.rotation,
         limits: file.limits,
         models,

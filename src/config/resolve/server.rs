@@ -9,6 +9,7 @@ use crate::config::error::{Checked, Under, refuse};
 use crate::config::schema::ServerFile;
 use crate::config::{Config, Endpoint, Server, units};
 
+const POOL_SIZE: u32 = 2048;
 const MAX_BODY: usize = 32 << 20;
 const MAX_QUEUE: u32 = 10_000;
 const MAX_QUEUE_BYTES: usize = 512 << 20;
@@ -38,6 +39,7 @@ pub(super) fn resolve(file: &ServerFile, context: &Context<'_>) -> Checked<Serve
         allow_anonymous: file.allow_anonymous,
         data_dir,
         threads,
+        pool_size: file.pool_size.unwrap_or(POOL_SIZE) as usize,
         max_body,
         max_queue: file.max_queue.unwrap_or(MAX_QUEUE) as usize,
         max_queue_bytes: file.max_queue_bytes.unwrap_or(MAX_QUEUE_BYTES.max(max_body)),
@@ -62,11 +64,11 @@ impl Config {
 /// A shell that was set up for a client has `OPENAI_API_BASE` pointing at the gateway.
 pub(super) fn check_no_loop(config: &Config) -> Checked<()> {
     let listen = config.server.listen;
-    let is_gateway = |endpoint: &Endpoint| {
-        let localhost = (endpoint.host == "localhost").then_some(Ipv4Addr::LOCALHOST.into());
+    let is_gateway = |Endpoint { origin, .. }: &Endpoint| {
+        let localhost = (origin.host == "localhost").then_some(Ipv4Addr::LOCALHOST.into());
         let ours =
             |ip: IpAddr| ip == listen.ip() || (ip.is_loopback() && listen.ip().is_unspecified());
-        endpoint.port == listen.port() && localhost.or(endpoint.host.parse().ok()).is_some_and(ours)
+        origin.port == listen.port() && localhost.or(origin.host.parse().ok()).is_some_and(ours)
     };
     match config.providers.iter().find(|provider| provider.endpoints.iter().any(is_gateway)) {
         Some(provider) => refuse("this is keyweir's own address; give the provider's instead")

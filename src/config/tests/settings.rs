@@ -11,7 +11,10 @@ fn a_preset_needs_only_a_key() {
     let (openai, anthropic) = (&config.providers[0], &config.providers[1].endpoints[0]);
     assert_eq!(openai.endpoints[0].auth, Auth::Bearer);
     assert_eq!(openai.model("any").quirks.rename["max_tokens"], "max_completion_tokens");
-    assert_eq!((anthropic.format, &*anthropic.host), (Format::Anthropic, "api.anthropic.com"));
+    assert_eq!(
+        (anthropic.format, &*anthropic.origin.host),
+        (Format::Anthropic, "api.anthropic.com")
+    );
     assert_eq!(anthropic.auth, Auth::Header("x-api-key".parse().unwrap()));
 }
 
@@ -39,7 +42,11 @@ fn a_base_url_reads_the_same_however_it_is_pasted() {
     ] {
         let config = load(&format!("providers.p.base_url = '{url}'"));
         let at = &config.providers[0].endpoints[0];
-        assert_eq!((at.tls, &*at.host, at.port, &*at.base_path), expected, "{url}");
+        assert_eq!(
+            (at.origin.tls, &*at.origin.host, at.origin.port, &*at.base_path),
+            expected,
+            "{url}"
+        );
     }
 }
 
@@ -48,7 +55,10 @@ fn a_second_format_follows_the_base_url() {
     let extra = "format = ['Chat', 'ANTHROPIC']\nendpoints.anthropic = { base_url = '/a', auth = 'Bearer' }";
     let config = load(&format!("{LOCAL}{extra}"));
     let at = &config.providers[0].endpoints[1];
-    assert_eq!((&*at.authority, &*at.base_path, &at.auth), ("127.0.0.1:1", "/a/v1", &Auth::Bearer));
+    assert_eq!(
+        (&*at.origin.authority, &*at.base_path, &at.auth),
+        ("127.0.0.1:1", "/a/v1", &Auth::Bearer)
+    );
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn a_reload_serves_waiters_with_the_new_key_at_the_new_address() {
     let mut waiter = rig.request("a/m").waiting().journey;
     rig.reload(&config.replace("secret-", "new-").replace(":1/", ":2/"));
     let Step::Go(go) = waiter.poll(rig.now(), std::task::Waker::noop()) else { panic!() };
-    assert_eq!(go.target.provider.endpoints[0].port, 2);
+    assert_eq!(go.target.provider.endpoints[0].origin.port, 2);
     assert_eq!(go.lease.key().fingerprint, rig.config.providers[0].keys[0].fingerprint);
 }
 

@@ -74,13 +74,6 @@ fn secrets_are_removed_in_every_spelling() {
 #[test]
 fn a_short_key_is_not_removed_from_within_words() {
     let provider = custom("");
-    let key = Key {
-        name: "short".into(),
-        secret: Some("test".into()),
-        fingerprint: 0,
-        priority: 1,
-        account: None,
-        limits: Default::default(),
-    };
+    let key = Key { secret: Some("test".into()), ..Key::clone(&provider.keys[0]) };
     assert_eq!(scrub(&provider, &key, "latest key: test."), "latest key: [redacted].");
 }

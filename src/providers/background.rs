@@ -1,0 +1,49 @@
+//! Work that no request waits for, and that starts over with each new config.
+
+use std::sync::Arc;
+use std::{future, io, thread};
+
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::watch;
+
+use crate::config::{Config, Live};
+
+/// A thread apart from those that serve requests.
+pub struct Background {
+    runtime: Handle,
+    live: Arc<Live>,
+}
+
+impl Background {
+    pub fn start(live: Arc<Live>) -> io::Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let handle = runtime.handle().clone();
+        let run = move || runtime.block_on(future::pending::<()>());
+        thread::Builder::new().name("background".into()).spawn(run)?;
+        Ok(Self { runtime: handle, live })
+    }
+
+    /// Runs [`with_each_config`] on this thread.
+    pub fn run<F>(&self, job: impl Fn(Arc<Config>) -> F + Send + 'static)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.runtime.spawn(with_each_config(self.live.clone(), job));
+    }
+}
+
+/// Runs `job` with the config. After each reload it is dropped, and begun with the new one.
+pub async fn with_each_config<F: Future<Output = ()>>(
+    live: Arc<Live>,
+    job: impl Fn(Arc<Config>) -> F,
+) {
+    let (tell, mut reloads) = watch::channel(());
+    live.on_reload(move |_| tell.send_replace(()));
+    loop {
+        let running = job(live.current());
+        tokio::select! {
+            () = running => drop(reloads.changed().await),
+            _ = reloads.changed() => {}
+        }
+    }
+}

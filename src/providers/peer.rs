@@ -1,0 +1,93 @@
+//! The connection to a server: its address, its TLS, and the proxy on the way.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use pingora::upstreams::peer::HttpPeer;
+use pingora::{ErrorType, OrErr};
+use tokio::time::timeout;
+
+use super::Resolver;
+use super::tunnel::Tunnel;
+use crate::config::{Authorities, Key, Origin, Provider, Proxy, Timeouts};
+
+const H2_STREAMS: usize = 100;
+/// The connection's window exceeds all its streams' together, so a stalled reader stalls no other.
+const H2_STREAM_WINDOW: u32 = 256 << 10;
+const H2_CONNECTION_WINDOW: u32 = 32 << 20;
+
+/// The way to one server.
+#[derive(Clone, Copy)]
+pub struct Way<'a> {
+    pub server: &'a Origin,
+    pub proxy: Option<&'a Arc<Proxy>>,
+    /// Trusted in place of the system's.
+    pub ca: Option<&'a Authorities>,
+    pub timeouts: &'a Timeouts,
+}
+
+impl<'a> Way<'a> {
+    /// The way that a provider's key takes to `server`.
+    pub fn new(server: &'a Origin, provider: &'a Provider, key: &'a Key) -> Self {
+        let proxy = key.egress.as_ref().unwrap_or(&provider.egress).proxy_for(server);
+        Self { server, proxy, ca: provider.ca.as_ref(), timeouts: &provider.timeouts }
+    }
+
+    /// What is connected to. A proxy resolves the server's name itself.
+    pub fn first_hop(&self) -> &'a Origin {
+        self.proxy.map_or(self.server, |proxy| &proxy.origin)
+    }
+
+    /// The first hop's address, and how many it has.
+    pub async fn resolve(&self, resolver: &Arc<Resolver>) -> pingora::Result<(IpAddr, usize)> {
+        let lookup = timeout(self.timeouts.connect, resolver.resolve(&self.first_hop().host));
+        let found = lookup.await.or_err(ErrorType::ConnectTimedout, "DNS")?;
+        found.or_err(ErrorType::ConnectError, "DNS")
+    }
+
+    pub fn peer(&self, address: IpAddr) -> HttpPeer {
+        let Origin { tls, host, .. } = self.server;
+        let server_name = if *tls { host.clone() } else { String::new() };
+        let address = SocketAddr::new(address, self.first_hop().port);
+        let mut peer = HttpPeer::new(address, *tls, server_name);
+        // There is no read timeout, because one that fires retires a shared HTTP/2 connection.
+        let options = &mut peer.options;
+        options.total_connection_timeout = Some(self.timeouts.connect);
+        options.idle_timeout = Some(self.timeouts.pool_idle);
+        if *tls {
+            options.set_http_version(2, 1);
+            options.max_h2_streams = H2_STREAMS;
+            options.h2_stream_window_size = Some(H2_STREAM_WINDOW);
+            options.h2_connection_window_size = Some(H2_CONNECTION_WINDOW);
+        }
+        // Pingora pools by address and server name, which tell neither CAs nor tunnels apart.
+        if let Some(ca) = self.ca {
+            options.ca = Some(ca.certificates.clone());
+            peer.group_key ^= ca.fingerprint;
+        }
+        if let Some(proxy) = self.proxy {
+            let tunnel = Tunnel::new(proxy, self.server);
+            peer.group_key ^= tunnel.fingerprint();
+            options.custom_l4 = Some(Arc::new(tunnel));
+        }
+        peer
+    }
+}
+
+/// Names the server and the proxy, and nothing secret.
+impl std::fmt::Display for Way<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.server.authority)?;
+        self.proxy.map_or(Ok(()), |proxy| write!(f, " through {}", proxy.origin.authority))
+    }
+}
+
+/// Why a connection failed. Pingora's own description may quote the bytes on the wire.
+pub fn cause(error: &pingora::Error) -> String {
+    match (error.root_etype(), error.root_cause().downcast_ref::<std::io::Error>()) {
+        (_, Some(io_error)) => io_error.to_string(),
+        (ErrorType::ConnectTimedout | ErrorType::TLSHandshakeTimedout, _) => "timed out".into(),
+        (ErrorType::ConnectionClosed, _) => "closed by the provider".into(),
+        (other, _) => other.as_str().into(),
+    }
+}

@@ -1,0 +1,52 @@
+//! Calls of keyweir's own: model lists, catalogs and probes. They need no running gateway.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::Method;
+
+use super::http::{self as client, Bounds, Http, Reply};
+use super::{Call, Resolver, Way, cause};
+use crate::admission::{Failure, Verdict};
+use crate::config::{Config, Url};
+use crate::wire::{Fault, FaultKind};
+
+/// What all calls to providers share. It outlives reloads.
+pub struct Upstream {
+    http: Http,
+}
+
+impl Upstream {
+    pub fn new(_: &Config) -> Arc<Self> {
+        Arc::new(Self { http: Http::default() })
+    }
+
+    pub fn resolver(&self) -> &Arc<Resolver> {
+        &self.http.resolver
+    }
+
+    /// Makes a call with its key, outside the provider's pacing: a POST, or without a body a GET.
+    ///
+    /// Fails only if there is no reply. `admission::classify` says what an error status means.
+    pub async fn call(&self, call: &mut Call, bounds: Bounds) -> Result<Reply, Failure> {
+        let method = if call.body.is_empty() { Method::GET } else { Method::POST };
+        let head = client::blank_head(method)
+            .and_then(|mut head| call.write_head(&mut head).map(|()| head))
+            .map_err(|error| unreachable(cause(&error)))?;
+        self.http.send(call.way(), head, call.body.clone(), bounds).await.map_err(unreachable)
+    }
+
+    /// Fetches a URL that belongs to no provider.
+    pub async fn get(&self, url: &Url, config: &Config, bounds: Bounds) -> Result<Reply, String> {
+        let (server, timeouts) = (&url.origin, &config.timeouts);
+        let way = Way { server, proxy: config.egress.proxy_for(server), ca: None, timeouts };
+        let head = client::blank_head(Method::GET)
+            .and_then(|mut head| client::address(&mut head, server, &url.target()).map(|()| head))
+            .map_err(|error| cause(&error))?;
+        self.http.send(way, head, Bytes::new(), bounds).await
+    }
+}
+
+fn unreachable(message: String) -> Failure {
+    Failure { verdict: Verdict::Unreachable, fault: Fault::new(FaultKind::Upstream, message) }
+}
