@@ -24,7 +24,7 @@ use super::codec::{
 };
 use super::json::{Edits, Json, Raw, Writer};
 use super::neutral::{Reply, Request};
-use super::request::{Destination, Dropped, IdRule};
+use super::request::{Destination, Dropped, IdRule, path_segment};
 use super::{Fault, Format};
 
 /// The format, by the way that a reply is sent. The path says which, not the body.
@@ -43,8 +43,6 @@ impl ClientFormat for Gemini {
     }
 
     fn glance<'a>(&self, body: Json<'a>) -> Result<Glance<'a>, Fault> {
-        // `countTokens` may hold a whole request.
-        let body = body.field("generateContentRequest").or(body);
         let first = body.get("contents").one_or_many().next().filter(|first| first.is_object());
         let first = first.ok_or_else(|| Fault::field("contents", "must be a list of messages"))?;
         Ok(Glance {
@@ -69,6 +67,17 @@ impl ClientFormat for Gemini {
         dropped: &mut Dropped,
     ) {
         splice::splice(body, to, edits, dropped);
+    }
+
+    /// Each request of a batch names the model again, and must agree with the path.
+    fn name_model(&self, body: Json<'_>, to: &Destination<'_>, edits: &mut Edits) {
+        let name = format!("models/{}", to.model.strip_prefix("models/").unwrap_or(to.model));
+        edits.remove(body, "model");
+        body.get("requests").items().for_each(|request| edits.set(request, "model", &name));
+    }
+
+    fn takes_key_in_query(&self) -> bool {
+        true
     }
 
     fn encoder(&self, _wants_usage: bool) -> Box<dyn StreamEncoder> {
@@ -117,7 +126,7 @@ impl ClientFormat for Gemini {
 impl UpstreamFormat for Gemini {
     fn path(&self, model: &str, stream: bool) -> Cow<'static, str> {
         let method = if stream { "streamGenerateContent?alt=sse" } else { "generateContent" };
-        format!("/models/{}:{method}", routes::escaped(model)).into()
+        format!("/models/{}:{method}", path_segment(model)).into()
     }
 
     fn ids(&self) -> IdRule {

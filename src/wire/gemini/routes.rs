@@ -1,16 +1,10 @@
 //! Paths, which name the model and then, after a colon, the method.
 
-use std::fmt::Display;
-
 use http::{HeaderMap, Uri};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Gemini;
 use crate::wire::Format;
 use crate::wire::codec::{Endpoint, Operation};
-
-const UNSAFE_IN_A_NAME: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'@');
 
 /// What `/models/{name}` asks for, if `name` ends in a method. A model's own name may hold colons.
 pub fn endpoint(name: &str, uri: &Uri) -> Option<Endpoint> {
@@ -43,9 +37,4 @@ pub fn is_caller(uri: &Uri, headers: &HeaderMap) -> bool {
 
 fn parameters(uri: &Uri) -> impl Iterator<Item = &str> {
     uri.query().unwrap_or_default().split('&')
-}
-
-/// A model's name as one segment of a path, in which it can name no other resource or method.
-pub fn escaped(model: &str) -> impl Display {
-    utf8_percent_encode(model.strip_prefix("models/").unwrap_or(model), UNSAFE_IN_A_NAME)
 }

@@ -1,6 +1,7 @@
 //! Calls that aren't translated, such as for embeddings. Only their model's name changes.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -41,13 +42,16 @@ impl Destination<'_> {
     /// `path`, with the model's name, as one segment, in place of `{model}`.
     pub fn path(&self, path: &'static str) -> Cow<'static, str> {
         match path.split_once("{model}") {
-            Some((before, after)) => {
-                format!("{before}{}{after}", utf8_percent_encode(self.model, ESCAPED_IN_A_SEGMENT))
-                    .into()
-            }
+            Some((before, after)) => format!("{before}{}{after}", path_segment(self.model)).into(),
             None => path.into(),
         }
     }
+}
+
+/// A model's name as one segment of a path, in which it can name no other resource or method.
+/// Google lists its models with `models/` in front, and users copy that.
+pub fn path_segment(model: &str) -> impl Display {
+    utf8_percent_encode(model.strip_prefix("models/").unwrap_or(model), ESCAPED_IN_A_SEGMENT)
 }
 
 /// The tokens that the reply to such a call reports.

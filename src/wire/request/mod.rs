@@ -14,7 +14,7 @@ mod tools;
 use bytes::Bytes;
 
 pub use dropped::Dropped;
-pub use forwarded::forwarded_usage;
+pub use forwarded::{forwarded_usage, path_segment};
 pub use ids::IdRule;
 pub use incoming::Incoming;
 pub use tools::ToolAliases;

@@ -5,4 +5,6 @@ mod kit;
 
 mod agents;
 mod corpus;
+mod gemini_replies;
+mod gemini_requests;
 mod responses;
