@@ -148,7 +148,7 @@ def read_answer(blocks: list[Json]) -> Answer:
         if block["type"] == "tool_use":
             assert re.fullmatch(r"[\w-]+", block["id"], re.ASCII)
             answer.calls.append(Call(block["id"], block["name"], block["input"]))
-        else:
+        elif block["type"] != "thinking":
             assert block["text"], "the API refuses an empty text block"
             answer.text += block["text"]
     return answer
