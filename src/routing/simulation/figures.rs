@@ -1,6 +1,6 @@
 //! How much of a pool is used and how often it refuses, beside plain round robin.
 //!
-//! The tables in `docs/limits.md` are what these tests print with `KEYWEIR_SIM_HOURS=24`.
+//! The tables in `docs/limits.md` are what these tests print. `KEYWEIR_SIM_HOURS` makes them longer.
 
 use super::scenario::{Caps, Configured, Gateway, OUTPUT, ROUTED, Scenario};
 use super::upstream::{Rule, Trouble};
