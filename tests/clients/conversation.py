@@ -32,6 +32,9 @@ class Question:
 class Answer:
     text: str
     calls: list[Call] = field(default_factory=list)
+    reasoning: str = ""
+    seal: str = field(default="", compare=False)
+    """The reasoning's signature or encrypted state, in a format that has one."""
 
 
 @dataclass
@@ -50,6 +53,7 @@ class Prompt:
     model: str
     stream: bool
     max_tokens: int
+    """0 if there is no limit."""
     system: str = ""
     tools: list[Tool] = field(default_factory=list)
     turns: list[Turn] = field(default_factory=list)
@@ -114,7 +118,15 @@ class Provider(ABC):
     def invalid(self, message: str) -> Json:
         """The body of a 400."""
 
+    @abstractmethod
+    def overflow(self, prompt: Prompt) -> Json | list[str]:
+        """How it says that a prompt is too long: the body of a 400, or a stream's events."""
+
     stream_type = "text/event-stream"
+    seals = False
+    """Whether it issues an answer's `seal`."""
+    rereads_reasoning = True
+    """Whether it wants an answer's `reasoning` back."""
 
 
 @dataclass

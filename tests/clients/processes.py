@@ -65,6 +65,14 @@ class Gateway(Process):
     def url(self) -> str:
         return self.wait_for(r"keyweir listening on (http://\S+)\s")[1]
 
+    def connect(self, client: str, model: str) -> subprocess.CompletedProcess[str]:
+        """Runs `keyweir connect` for this gateway."""
+        flags = ["--config", str(self.config_file), "--listen", self.url, "--model", model]
+        command = [str(KEYWEIR), "connect", client, *flags]
+        printed = subprocess.run(command, env={}, capture_output=True, text=True, check=True)
+        assert CLIENT_KEY not in printed.stdout + printed.stderr
+        return printed
+
     def save(self, config: str) -> None:
         draft = self.config_file.with_suffix(".draft")
         draft.write_text(f'{config}\n[clients.tests]\nkey = "{CLIENT_KEY}"\n')

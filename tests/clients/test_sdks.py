@@ -34,19 +34,6 @@ every_client = pytest.mark.parametrize("client", FORMATS, ids=attrgetter("name")
 both_modes = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
 
-@pytest.fixture(params=FORMATS, ids=lambda wire: f"to_{wire.name}")
-def wire(request: pytest.FixtureRequest) -> Format:
-    """The provider's format."""
-    assert isinstance(request.param, Format)
-    return request.param
-
-
-@pytest.fixture
-def upstream(wire: Format) -> Iterator[Upstream]:
-    with serving(wire) as upstream:
-        yield upstream
-
-
 @pytest.fixture
 def gateway(tmp_path: Path, upstream: Upstream) -> Iterator[Gateway]:
     with Gateway(tmp_path, upstream.config()) as gateway:

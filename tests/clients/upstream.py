@@ -5,7 +5,7 @@ import ssl
 import threading
 import traceback
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -23,11 +23,18 @@ class Refusal:
     message: str
 
 
+class Overflow:
+    """The prompt does not fit the model's context window."""
+
+
 @dataclass
 class Cut:
     """A stream whose connection closes half way."""
 
     reply: Reply
+
+
+Step = Reply | Refusal | Overflow | Cut
 
 
 class Upstream(ThreadingHTTPServer):
@@ -36,7 +43,7 @@ class Upstream(ThreadingHTTPServer):
     def __init__(self, wire: Format, tls: ssl.SSLContext | None) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
         self.wire = wire
-        self.script: deque[Reply | Refusal | Cut] = deque()
+        self.script: deque[Step | Callable[[Prompt], Step]] = deque()
         self.prompts: list[Prompt] = []
         self.faults: list[str] = []
         self.host = f"{'localhost' if tls else '127.0.0.1'}:{self.server_port}"
@@ -77,12 +84,19 @@ class Handler(BaseHTTPRequestHandler):
             prompt = provider.read(request, PROVIDER_KEY)
             self.server.prompts.append(prompt)
             step = self.server.script.popleft()
+            step = step(prompt) if callable(step) else step
         except (AssertionError, LookupError, TypeError, ValueError):
             self.server.faults.append(traceback.format_exc())
             step = Refusal(traceback.format_exc())
         match step:
             case Refusal(message):
                 self.send_json(400, provider.invalid(message))
+            case Overflow():
+                error = provider.overflow(prompt)
+                if isinstance(error, list):
+                    self.send_events([*error, ""])
+                else:
+                    self.send_json(400, error)
             case Cut(reply):
                 events = list(provider.events(request, prompt, reply))
                 self.send_events(events[: len(events) // 2])

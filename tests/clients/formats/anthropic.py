@@ -26,6 +26,16 @@ from conversation import (
 )
 
 STOPS = {"end": "end_turn", "tool": "tool_use"}
+FIELDS = {"model", "max_tokens", "stream", "system", "tools", "tool_choice", "messages"}
+FIELDS |= {
+    "temperature",
+    "top_p",
+    "top_k",
+    "thinking",
+    "output_config",
+    "context_management",
+    "metadata",
+}
 
 
 class AnthropicClient(Client):
@@ -79,19 +89,23 @@ class AnthropicClient(Client):
 
 
 class AnthropicProvider(Provider):
+    seals = True
+
     def read(self, request: Request, key: str) -> Prompt:
         headers, body = request.headers, request.body
-        assert request.path == "/v1/messages"
+        assert request.path.removesuffix("?beta=true") == "/v1/messages"
         assert re.fullmatch(r"\d{4}-\d\d-\d\d", headers["anthropic-version"])
         assert headers.get("x-api-key") == key or headers["authorization"] == f"Bearer {key}"
-        assert set(body) <= {"model", "max_tokens", "stream", "system", "tools", "messages"}
+        assert set(body) <= FIELDS
         prompt = Prompt(body["model"], body.get("stream", False), body["max_tokens"])
         prompt.system = text_of(body.get("system"))
         for tool in body.get("tools", []):
             prompt.tools.append(Tool(tool["name"], tool["description"], tool["input_schema"]))
-        for index, message in enumerate(body["messages"]):
-            # Turns alternate, so the results of parallel calls must share one message.
-            assert message["role"] == ("user", "assistant")[index % 2]
+        role = "assistant"
+        for message in body["messages"]:
+            assert set(message) == {"role", "content"}
+            before, role = role, message["role"]
+            assert role == "user" or (before, role) == ("user", "assistant")
             content = message["content"]
             blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
             if message["role"] == "assistant":
@@ -99,6 +113,7 @@ class AnthropicProvider(Provider):
                 continue
             for block in blocks:
                 if block["type"] == "tool_result":
+                    assert before == "assistant", "parallel calls' results must share one message"
                     prompt.add_result(block["tool_use_id"], text_of(block["content"]))
                 else:
                     prompt.turns.append(Question(block["text"]))
@@ -106,6 +121,8 @@ class AnthropicProvider(Provider):
 
     def whole(self, prompt: Prompt, reply: Reply) -> Json:
         answer = reply.answer
+        thought = {"type": "thinking", "thinking": answer.reasoning, "signature": answer.seal}
+        thinking = [thought] if answer.reasoning else []
         text = [{"type": "text", "text": answer.text}] if answer.text else []
         calls = [
             {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
@@ -116,7 +133,7 @@ class AnthropicProvider(Provider):
             "type": "message",
             "role": "assistant",
             "model": prompt.model,
-            "content": [*text, *calls],
+            "content": [*thinking, *text, *calls],
             "stop_reason": STOPS[reply.stop],
             "stop_sequence": None,
             "usage": {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens},
@@ -141,6 +158,9 @@ class AnthropicProvider(Provider):
     def invalid(self, message: str) -> Json:
         return {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
 
+    def overflow(self, prompt: Prompt) -> Json:
+        return self.invalid("prompt is too long: 210000 tokens > 200000 maximum")
+
 
 def read_answer(blocks: list[Json]) -> Answer:
     answer = Answer("")
@@ -148,7 +168,10 @@ def read_answer(blocks: list[Json]) -> Answer:
         if block["type"] == "tool_use":
             assert re.fullmatch(r"[\w-]+", block["id"], re.ASCII)
             answer.calls.append(Call(block["id"], block["name"], block["input"]))
-        elif block["type"] != "thinking":
+        elif block["type"] == "thinking":
+            answer.reasoning += block["thinking"]
+            answer.seal += block["signature"]
+        else:
             assert block["text"], "the API refuses an empty text block"
             answer.text += block["text"]
     return answer
@@ -163,6 +186,10 @@ def split_block(block: Json) -> tuple[Json, list[Json]]:
     if block["type"] == "text":
         texts = [{"type": "text_delta", "text": piece} for piece in pieces(block["text"])]
         return block | {"text": ""}, texts
+    if block["type"] == "thinking":
+        deltas = [{"type": "thinking_delta", "thinking": p} for p in pieces(block["thinking"])]
+        deltas.append({"type": "signature_delta", "signature": block["signature"]})
+        return block | {"thinking": "", "signature": ""}, deltas
     parts = ["", *pieces(json.dumps(block["input"]))]
     return block | {"input": {}}, [{"type": "input_json_delta", "partial_json": p} for p in parts]
 

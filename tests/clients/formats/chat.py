@@ -89,7 +89,7 @@ class ChatProvider(Provider):
         body = request.body
         assert body.get("stream") or "stream_options" not in body
         assert body.get("tools") != []
-        limit = body.get("max_completion_tokens") or body["max_tokens"]
+        limit = body.get("max_completion_tokens") or body.get("max_tokens", 0)
         prompt = Prompt(body["model"], body.get("stream", False), limit)
         for tool in body.get("tools", []):
             assert tool["type"] == "function"
@@ -98,7 +98,7 @@ class ChatProvider(Provider):
         for message in body["messages"]:
             text = text_of(message.get("content"))
             match message["role"]:
-                case "system":
+                case "system" | "developer":
                     prompt.system += text
                 case "user":
                     prompt.turns.append(Question(text))
@@ -111,6 +111,8 @@ class ChatProvider(Provider):
 
     def whole(self, prompt: Prompt, reply: Reply) -> Json:
         message: Json = {"role": "assistant", "content": reply.answer.text or None}
+        if reply.answer.reasoning:
+            message["reasoning_content"] = reply.answer.reasoning
         if calls := reply.answer.calls:
             message["tool_calls"] = [write_call(call, json.dumps(call.arguments)) for call in calls]
         choice = {"index": 0, "message": message, "finish_reason": STOPS[reply.stop]}
@@ -124,6 +126,8 @@ class ChatProvider(Provider):
             return event({"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]})
 
         yield delta({"role": "assistant", "content": ""})
+        for piece in pieces(reply.answer.reasoning):
+            yield delta({"reasoning_content": piece})
         for piece in pieces(reply.answer.text):
             yield delta({"content": piece})
         for index, call in enumerate(reply.answer.calls):
@@ -138,13 +142,18 @@ class ChatProvider(Provider):
     def invalid(self, message: str) -> Json:
         return {"error": {"message": message, "type": "invalid_request_error", "code": None}}
 
+    def overflow(self, prompt: Prompt) -> Json:
+        """llama.cpp's, which unlike OpenAI's own has nothing that Codex knows."""
+        message = "request (210000 tokens) exceeds the available context size (200000 tokens)"
+        return {"error": {"code": 400, "message": message, "type": "exceed_context_size_error"}}
+
 
 def read_answer(message: Json) -> Answer:
     calls = [
         Call(call["id"], call["function"]["name"], json.loads(call["function"]["arguments"]))
         for call in message.get("tool_calls") or []
     ]
-    return Answer(text_of(message.get("content")), calls)
+    return Answer(text_of(message.get("content")), calls, message.get("reasoning_content") or "")
 
 
 def write_tool(tool: Tool) -> Json:

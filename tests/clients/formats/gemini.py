@@ -80,13 +80,23 @@ class GeminiClient(Client):
 
 
 class GeminiProvider(Provider):
+    seals = True
+    # Its thoughts are only a summary. The signature holds the reasoning.
+    rereads_reasoning = False
+
     def read(self, request: Request, key: str) -> Prompt:
         body, path = request.body, PATH.fullmatch(request.path)
         assert path
         assert request.headers["x-goog-api-key"] == key
-        assert set(body) <= {"contents", "systemInstruction", "tools", "generationConfig"}
+        assert set(body) <= {
+            "contents",
+            "systemInstruction",
+            "tools",
+            "toolConfig",
+            "generationConfig",
+        }
         stream = path[2] != "generateContent"
-        prompt = Prompt(path[1], stream, body["generationConfig"]["maxOutputTokens"])
+        prompt = Prompt(path[1], stream, body.get("generationConfig", {}).get("maxOutputTokens", 0))
         prompt.system = text_of(body.get("systemInstruction", {}).get("parts"))
         for group in body.get("tools", []):
             for tool in group["functionDeclarations"]:
@@ -101,15 +111,21 @@ class GeminiProvider(Provider):
 
     def whole(self, prompt: Prompt, reply: Reply) -> Json:
         text = [{"text": reply.answer.text}] if reply.answer.text else []
-        return chunk(prompt, [*text, *call_parts(reply)], reply)
+        return chunk(prompt, [*thought_parts(reply), *text, *call_parts(reply)], reply)
 
     def events(self, request: Request, prompt: Prompt, reply: Reply) -> Iterator[str]:
-        parts = [*({"text": piece} for piece in pieces(reply.answer.text)), *call_parts(reply)]
+        texts = [{"text": piece} for piece in pieces(reply.answer.text)]
+        parts = [*thought_parts(reply), *texts, *call_parts(reply)]
         chunks = [*(chunk(prompt, [part]) for part in parts), chunk(prompt, [{"text": ""}], reply)]
         return (f"data: {json.dumps(one, ensure_ascii=False)}\r\n\r\n" for one in chunks)
 
     def invalid(self, message: str) -> Json:
         return {"error": {"code": 400, "message": message, "status": "INVALID_ARGUMENT"}}
+
+    def overflow(self, prompt: Prompt) -> Json:
+        return self.invalid(
+            "The input token count (210000) exceeds the maximum number of tokens allowed (200000)."
+        )
 
 
 def read_model_part(part: Json, prompt: Prompt) -> None:
@@ -120,6 +136,7 @@ def read_model_part(part: Json, prompt: Prompt) -> None:
     if call := part.get("functionCall"):
         assert answer.calls or part["thoughtSignature"], "a turn's first call must be signed"
         answer.calls.append(Call(call["id"], call["name"], call["args"]))
+        answer.seal += part.get("thoughtSignature", "")
     else:
         answer.text += part["text"]
 
@@ -134,12 +151,17 @@ def read_user_part(part: Json, prompt: Prompt) -> None:
         prompt.turns.append(Question(part["text"]))
 
 
+def thought_parts(reply: Reply) -> list[Json]:
+    return [{"text": piece, "thought": True} for piece in pieces(reply.answer.reasoning)]
+
+
 def call_parts(reply: Reply) -> list[Json]:
     parts: list[Json] = [
         {"functionCall": {"id": call.id, "name": call.name, "args": call.arguments}}
         for call in reply.answer.calls
     ]
-    return [*(first | {"thoughtSignature": "c2ln+/8="} for first in parts[:1]), *parts[1:]]
+    signed = {"thoughtSignature": reply.answer.seal or "c2ln+/8="}
+    return [*(first | signed for first in parts[:1]), *parts[1:]]
 
 
 def chunk(prompt: Prompt, parts: list[Json], last_of: Reply | None = None) -> Json:

@@ -51,8 +51,10 @@ class OllamaClient(Client):
         called = [call for line in lines for call in line.message.tool_calls or []]
         self.messages.append(ollama.Message(role="assistant", content=text, tool_calls=called))
         last = lines[-1]
-        assert last.done and last.done_reason == "stop"
-        assert last.prompt_eval_count and last.eval_count
+        assert last.done
+        assert last.done_reason == "stop"
+        assert last.prompt_eval_count
+        assert last.eval_count
         calls = [Call("", call.function.name, dict(call.function.arguments)) for call in called]
         answer = Answer(text, calls)
         return Reply(answer, "tool" if calls else "end", last.prompt_eval_count, last.eval_count)
@@ -77,7 +79,8 @@ class OllamaProvider(Provider):
         assert request.path == "/api/chat"
         assert request.headers["authorization"] == f"Bearer {key}"
         body = request.body
-        prompt = Prompt(body["model"], body.get("stream", True), body["options"]["num_predict"])
+        limit = body.get("options", {}).get("num_predict", 0)
+        prompt = Prompt(body["model"], body.get("stream", True), limit)
         for function in (tool["function"] for tool in body.get("tools", [])):
             tool = Tool(function["name"], function["description"], function["parameters"])
             prompt.tools.append(tool)
@@ -92,24 +95,30 @@ class OllamaProvider(Provider):
                     prompt.turns.append(Question(text))
                 case "assistant":
                     waiting = [read_call(call) for call in message.get("tool_calls", [])]
-                    prompt.turns.append(Answer(text, list(waiting)))
+                    prompt.turns.append(Answer(text, list(waiting), message.get("thinking", "")))
                 case role:
-                    assert role == "tool" and message["tool_name"] == waiting[0].name
+                    assert role == "tool"
+                    assert message["tool_name"] == waiting[0].name
                     prompt.turns.append(Result(waiting.pop(0), text))
         return prompt
 
     def whole(self, prompt: Prompt, reply: Reply) -> Json:
         calls = [write_call(call) for call in reply.answer.calls]
-        return line(prompt, content=reply.answer.text, tool_calls=calls) | ending(reply)
+        fields = {"content": reply.answer.text, "thinking": reply.answer.reasoning}
+        return line(prompt, **fields, tool_calls=calls) | ending(reply)
 
     def events(self, request: Request, prompt: Prompt, reply: Reply) -> Iterator[str]:
-        lines = [line(prompt, content=piece) for piece in pieces(reply.answer.text)]
+        lines = [line(prompt, thinking=piece) for piece in pieces(reply.answer.reasoning)]
+        lines += [line(prompt, content=piece) for piece in pieces(reply.answer.text)]
         lines += [line(prompt, tool_calls=[write_call(call)]) for call in reply.answer.calls]
         for data in [*lines, line(prompt) | ending(reply)]:
             yield json.dumps(data) + "\n"
 
     def invalid(self, message: str) -> Json:
         return {"error": message}
+
+    def overflow(self, prompt: Prompt) -> Json:
+        return self.invalid("the input length exceeds the context length")
 
 
 def read_call(call: Json) -> Call:
