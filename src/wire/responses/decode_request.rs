@@ -18,6 +18,8 @@ const HOSTED_WORK: [&str; 6] = [
     "mcp_list_tools",
     "reasoning_deadline",
 ];
+/// How whatever OpenAI has encrypted begins.
+const CIPHERTEXT: &str = "gAAAAA";
 
 pub fn decode<'a>(body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, Fault> {
     let mut request = Request::default();
@@ -86,6 +88,10 @@ fn message<'a>(item: Json<'a>, dropped: &mut Dropped) -> Result<Option<Message<'
             let role = role(item.get("role"))?;
             return Ok(Some(Message { role, parts: parts(item.get("content"), dropped)? }));
         }
+        "agent_message" => {
+            let parts = parts(item.get("content"), dropped)?;
+            return Ok(Some(Message { role: Role::User, parts }));
+        }
         "reasoning" => (Role::Assistant, Content::Reasoning(reasoning(item))),
         "function_call" | "custom_tool_call" => call(item, tools::name_in("input.name", item)?),
         "function_call_output" | "custom_tool_call_output" => {
@@ -151,6 +157,10 @@ fn parts<'a>(content: Json<'a>, dropped: &mut Dropped) -> Result<Vec<Part<'a>>, 
                 Content::Text(read::text("content.text", part.get("text"))?)
             }
             "refusal" => Content::Text(read::text("content.refusal", part.get("refusal"))?),
+            // Codex labels all that one agent tells another so, though only OpenAI encrypts it.
+            kind @ "encrypted_content" if !part.get(kind).word().starts_with(CIPHERTEXT) => {
+                Content::Text(read::text(kind, part.get(kind))?)
+            }
             kind => Content::Media(media(kind, part)?),
         };
         Ok(Part { content, cache: part.get("cache_control").present() })

@@ -210,3 +210,15 @@ fn a_malformed_request_names_its_field() {
         assert_eq!((fault.status(), fault.param.as_deref()), (400, Some(name)));
     }
 }
+
+#[test]
+fn a_message_between_agents_is_user_text_unless_it_is_encrypted() {
+    let from_agent = |payload| {
+        let content = json!([{"type": "encrypted_content", "encrypted_content": payload}]);
+        let body =
+            json!({"input": [{"type": "agent_message", "author": "/root", "content": content}]});
+        try_send(Responses, &body, &to(Chat))
+    };
+    assert_eq!(from_agent("find it").unwrap().prompt.said, [Said::User("find it".into())]);
+    assert_eq!(from_agent("gAAAAABo").unwrap_err().param.as_deref(), Some("encrypted_content"));
+}
