@@ -87,6 +87,7 @@ pub fn cause(error: &pingora::Error) -> String {
     match (error.root_etype(), error.root_cause().downcast_ref::<std::io::Error>()) {
         (_, Some(io_error)) => io_error.to_string(),
         (ErrorType::ConnectTimedout | ErrorType::TLSHandshakeTimedout, _) => "timed out".into(),
+        (ErrorType::ConnectRefused, _) => "connection refused".into(),
         (ErrorType::ConnectionClosed, _) => "closed by the provider".into(),
         (other, _) => other.as_str().into(),
     }

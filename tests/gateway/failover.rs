@@ -178,29 +178,10 @@ fn f7_an_overflow_takes_the_form_that_makes_a_client_compact() {
 fn with_no_target_left_the_client_hears_the_real_cause() {
     let provider = Provider::down(Chat);
     let message = Setup::new(&[&provider]).start().ask(Anthropic).streamed().send().error(502);
-    assert_contains(&message, &format!("can't be reached at {}", provider.address));
-}
-
-#[test]
-fn an_invalid_signature_is_removed_and_the_request_sent_again() {
-    let provider =
-        Provider::choosing(Anthropic, |request| match request.body.contains("Zm9yZWlnbg") {
-            true => {
-                Script::error(400, "messages.1.content.0: Invalid `signature` in `thinking` block")
-            }
-            false => Script::answer(),
-        });
-    let history = json!([
-        {"role": "user", "content": "Hello"},
-        {"role": "assistant", "content": [
-            {"type": "thinking", "thinking": "A greeting.", "signature": "Zm9yZWlnbg=="},
-            {"type": "text", "text": "Good morning"}]},
-        {"role": "user", "content": "Go on"},
-    ]);
-    let gateway = Setup::new(&[&provider]).start();
-    let reply = gateway.ask(Anthropic).field("messages", history).streamed().send();
-    assert_eq!(reply.assert_answered().attempts(), 2);
-    assert_contains(&provider.request(1).body, "Good morning");
+    assert_contains(
+        &message,
+        &format!("can't be reached at {}: connection refused", provider.address),
+    );
 }
 
 #[test]

@@ -128,3 +128,19 @@ fn the_drain_has_a_time_limit_and_sigint_has_no_drain() {
         assert!(gateway.wait_for_exit().success());
     });
 }
+
+#[test]
+fn the_demo_answers_and_reads_no_keys() {
+    let provider = Provider::healthy(Chat);
+    let setup = Setup::new(&[&provider]).env("PROXY_API_KEY", "door");
+    let gateway = setup.env("LOCAL_API_BASE", &provider.url()).start_with(&["demo"]);
+    for client in Format::ALL {
+        assert_contains(
+            &gateway.ask(client).model("demo").streamed().send().answer().text,
+            "simulated",
+        );
+    }
+    gateway.wait_for_log(&format!("curl http://{}", gateway.address), 1);
+    assert_lacks(&gateway.log(), &provider.address.to_string());
+    assert_eq!(provider.count(), 0);
+}

@@ -159,6 +159,13 @@ impl Gateway {
         kill(Pid::from_raw(self.process.0.id().cast_signed()), signal).unwrap();
     }
 
+    /// Ends it with `signal`, and starts it again in the same folder.
+    pub fn restart(mut self, signal: Signal) -> Self {
+        self.signal(signal);
+        self.wait_for_exit();
+        self.setup.start()
+    }
+
     pub fn wait_for_exit(&mut self) -> ExitStatus {
         self.process.wait()
     }

@@ -1,0 +1,51 @@
+//! Counts and rests outlive the process.
+
+use nix::sys::signal::Signal;
+use rusqlite::{Connection, OpenFlags};
+
+use crate::support::*;
+
+const POOL: &str = "[providers.a]
+    keys = ['bad', 'limited', 'good']
+    rotation = 'sequential'
+    models.'*'.key_limits.rpd = 2";
+
+/// Changes are saved in order, so once a later request's count is in the file, all else is too.
+fn wait_until_saved(gateway: &Gateway) {
+    gateway.ask(Chat).model("a/marker").send().assert_answered();
+    let path = gateway.setup.path("data/keyweir.db");
+    let file = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY).unwrap();
+    let query = "SELECT 1 FROM limit_state WHERE scope LIKE '%marker%'";
+    wait_for("the state to be saved", || file.query_row(query, [], |_| Ok(())).ok());
+}
+
+#[test]
+fn day_counts_and_rests_survive_any_end() {
+    each([Signal::SIGKILL, Signal::SIGTERM, Signal::SIGINT], |signal| {
+        let provider = Provider::choosing(Chat, |request| match request.key() {
+            "bad" => Script::error(401, "Incorrect API key provided"),
+            "limited" => Script::rate_limit("280"),
+            _ => Script::answer(),
+        });
+        let gateway = Setup::new(&[&provider]).with(POOL).start();
+        assert_eq!(gateway.ask(Chat).send().assert_answered().attempts(), 3);
+        if signal == Signal::SIGKILL {
+            wait_until_saved(&gateway);
+        }
+        let before = provider.count();
+        let gateway = gateway.restart(signal);
+        gateway.ask(Chat).send().assert_answered();
+        gateway.ask(Chat).send().error(429);
+        assert_eq!(provider.keys()[before..], ["good"]);
+    });
+}
+
+#[test]
+fn a_data_folder_that_cannot_be_used_is_only_a_warning() {
+    let provider = Provider::healthy(Chat);
+    let setup = Setup::new(&[&provider]);
+    setup.file("data", "a file, where the folder should be");
+    let gateway = setup.start();
+    gateway.ask(Chat).send().assert_answered();
+    gateway.wait_for_log("a restart forgets", 1);
+}
