@@ -34,7 +34,7 @@ pub struct Order {
 
 impl Order {
     pub fn new(
-        incoming: Incoming,
+        mut incoming: Incoming,
         purpose: Purpose,
         client: &str,
         resume: bool,
@@ -45,6 +45,9 @@ impl Order {
             let value = HeaderValue::from_bytes(&values.join(&b',')).ok()?;
             (!value.is_empty()).then_some((name, value))
         });
+        // Only completions stream in events that keyweir can read. Other replies are held whole.
+        incoming.stream &=
+            !matches!(purpose, Purpose::Forward { path, .. } if path != "/completions");
         let resumable = resume && incoming.stream && purpose == Purpose::Generate;
         let scope = xxh3_64_with_seed(client.as_bytes(), incoming.conversation);
         Self { scope, own_headers: own_headers.collect(), incoming, purpose, resumable }

@@ -53,6 +53,10 @@ impl ClientFormat for Chat {
         splice::splice(body, to, edits, dropped);
     }
 
+    fn has_native_tools(&self, body: Json<'_>) -> bool {
+        body.get("tools").items().any(|tool| !tool.get("custom").is_null())
+    }
+
     fn keeps_seals(&self) -> bool {
         false
     }

@@ -12,6 +12,8 @@ pub struct SseReader {
     /// The event's `data` lines so far, each ending in a line feed.
     data: Vec<u8>,
     after_cr: bool,
+    /// The event is JSON without `data:`, as Google writes an error in mid-stream.
+    is_bare: bool,
 }
 
 impl SseReader {
@@ -47,6 +49,7 @@ impl SseReader {
 
     fn take_line(&mut self, line: &[u8], on_frame: &mut impl FnMut(Frame<'_>)) {
         if line.is_empty() {
+            self.is_bare = false;
             let mut data = std::mem::take(&mut self.data);
             self.dispatch(&data, on_frame);
             data.clear();
@@ -57,6 +60,10 @@ impl SseReader {
         } else if let Some(name) = line.strip_prefix(b"event:") {
             self.name.clear();
             self.name.extend_from_slice(name.trim_ascii());
+        } else if line.starts_with(b"{") || (self.is_bare && !line.starts_with(b":")) {
+            self.is_bare = true;
+            self.data.extend_from_slice(line);
+            self.data.push(b'\n');
         }
     }
 

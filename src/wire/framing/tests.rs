@@ -29,6 +29,11 @@ fn every_legal_form_of_sse_reads_alike() {
 }
 
 #[test]
+fn bare_json_in_sse_is_an_event() {
+    assert_eq!(frames("data: 1\n\n{\n  \"error\": 2\n}\n"), ["|1", "|{\n  \"error\": 2\n}"]);
+}
+
+#[test]
 fn objects_are_found_in_lines_and_in_arrays() {
     let expected = [r#"|{"a":"}\"\\"}"#, r#"|{"b":{}}"#];
     assert_eq!(frames("{\"a\":\"}\\\"\\\\\"}\n\n{\"b\":{}}\n"), expected);

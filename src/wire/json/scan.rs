@@ -281,9 +281,12 @@ pub fn mend_surrogates(document: &mut [u8]) {
     let mut at = 0;
     while let Some(found) = document.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
         at += found;
-        let next = || code_unit(&document[at + 6..]);
         match code_unit(&document[at..]) {
-            Some(0xD800..0xDC00) if matches!(next(), Some(0xDC00..0xE000)) => at += 12,
+            Some(0xD800..0xDC00)
+                if matches!(code_unit(&document[at + 6..]), Some(0xDC00..0xE000)) =>
+            {
+                at += 12
+            }
             Some(0xD800..0xE000) => document[at..at + 6].copy_from_slice(b"\\ufffd"),
             _ => at += 2,
         }

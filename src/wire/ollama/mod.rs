@@ -89,6 +89,10 @@ impl ClientFormat for Ollama {
         }
     }
 
+    fn keeps_seals(&self) -> bool {
+        false
+    }
+
     fn encoder(&self, _wants_usage: bool) -> Box<dyn StreamEncoder> {
         Box::new(encode_reply::Encoder::new(*self))
     }
