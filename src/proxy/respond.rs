@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{self, HeaderName, HeaderValue};
-use http::{Method, Version};
-use pingora::Result;
-use pingora::http::{RequestHeader, ResponseHeader};
+use http::response::Parts as Head;
+use http::{Method, StatusCode, Version};
+use pingora::http::RequestHeader;
 use pingora::protocols::http::HttpTask;
 use pingora::proxy::Session;
 
@@ -19,6 +19,9 @@ const KEY: HeaderName = HeaderName::from_static("x-keyweir-key");
 const ATTEMPTS: HeaderName = HeaderName::from_static("x-keyweir-attempts");
 const DROPPED: HeaderName = HeaderName::from_static("x-keyweir-dropped");
 const BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
+const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+/// Room for these, and for the two that Pingora adds.
+const USUAL_HEADERS: usize = 12;
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 /// How long a refused client may go on sending. Closing on it sooner would reset the connection
 /// before it has read the refusal.
@@ -87,7 +90,8 @@ impl<'s> Responder<'s> {
     pub async fn refuse(&mut self, fault: &Fault) {
         let mut body = Writer::default();
         self.format.write_error(fault, &mut body);
-        let head = self.begin(fault.status(), JSON).and_then(|head| advise(head, fault));
+        let mut head = self.begin(fault.status(), JSON);
+        advise(&mut head, fault);
         self.record.note_fault(fault);
         self.write_whole(head, body.take()).await;
         if !self.session.is_body_done() {
@@ -99,7 +103,7 @@ impl<'s> Responder<'s> {
     pub async fn stream(&mut self, bytes: Bytes, end: bool) {
         if !std::mem::replace(&mut self.streaming, true) {
             let head = self.begin_stream();
-            self.write(head.map(|head| vec![HttpTask::Header(Box::new(head), false)])).await;
+            self.write(vec![HttpTask::Header(Box::new(head.into()), false)]).await;
         }
         if !self.gone
             && self.session.as_downstream_mut().write_response_body(bytes, end).await.is_err()
@@ -108,71 +112,73 @@ impl<'s> Responder<'s> {
         }
     }
 
-    fn begin_stream(&mut self) -> Result<ResponseHeader> {
-        let mut head = self.begin(200, HeaderValue::from_static(self.format.stream_type()))?;
-        head.insert_header(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"))?;
+    fn begin_stream(&mut self) -> Head {
+        let mut head = self.begin(200, HeaderValue::from_static(self.format.stream_type()));
+        head.headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
         // Keeps an nginx in front from buffering the stream.
-        head.insert_header(BUFFERING, HeaderValue::from_static("no"))?;
+        head.headers.insert(BUFFERING, HeaderValue::from_static("no"));
         if self.head().version == Version::HTTP_11 {
-            head.insert_header(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"))?;
+            head.headers.insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
-        Ok(head)
+        head
     }
 
-    fn begin(&mut self, status: u16, content_type: HeaderValue) -> Result<ResponseHeader> {
+    fn begin(&mut self, status: u16, content_type: HeaderValue) -> Head {
         self.record.status = status;
-        let mut head = ResponseHeader::build_no_case(status, Some(12))?;
-        head.insert_header(header::CONTENT_TYPE, content_type)?;
-        head.insert_header(REQUEST_ID, &self.record.id)?;
+        let (mut head, ()) = http::Response::new(()).into_parts();
+        head.status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+        head.headers.reserve(USUAL_HEADERS);
+        head.headers.insert(header::CONTENT_TYPE, content_type);
+        add_text(&mut head, REQUEST_ID, &self.record.id);
         let tally = &self.record.tally;
         if let Some(served) = &tally.served {
-            head.insert_header(PROVIDER, &*served.target.provider.name)?;
-            head.insert_header(KEY, &*served.key.name)?;
-            head.insert_header(ATTEMPTS, tally.attempts)?;
-            if let Some(dropped) = &served.dropped {
-                head.insert_header(DROPPED, dropped)?;
-            }
+            add_text(&mut head, PROVIDER, &served.target.provider.name);
+            add_text(&mut head, KEY, &served.key.name);
+            add_text(&mut head, ATTEMPTS, itoa::Buffer::new().format(tally.attempts));
+            served.dropped.iter().for_each(|dropped| add_text(&mut head, DROPPED, dropped));
         }
-        Ok(head)
+        head
     }
 
-    async fn write_whole(&mut self, head: Result<ResponseHeader>, body: Bytes) {
-        let has_body = self.head().method != Method::HEAD;
-        let tasks = head.and_then(|mut head| {
-            head.insert_header(header::CONTENT_LENGTH, body.len())?;
-            Ok(vec![
-                HttpTask::Header(Box::new(head), false),
-                HttpTask::Body(has_body.then_some(body), true),
-            ])
-        });
-        self.write(tasks).await;
+    async fn write_whole(&mut self, mut head: Head, body: Bytes) {
+        add_text(&mut head, header::CONTENT_LENGTH, itoa::Buffer::new().format(body.len()));
+        let body = (self.head().method != Method::HEAD).then_some(body);
+        self.write(vec![
+            HttpTask::Header(Box::new(head.into()), false),
+            HttpTask::Body(body, true),
+        ])
+        .await;
     }
 
-    async fn write(&mut self, tasks: Result<Vec<HttpTask>>) {
-        let session = self.session.as_downstream_mut();
-        if self.gone || async { session.response_duplex_vec(tasks?).await }.await.is_err() {
+    async fn write(&mut self, tasks: Vec<HttpTask>) {
+        if self.gone || self.session.as_downstream_mut().response_duplex_vec(tasks).await.is_err() {
             self.leave();
         }
     }
 }
 
+fn add_text(head: &mut Head, name: HeaderName, text: &str) {
+    if let Ok(value) = HeaderValue::from_str(text) {
+        head.headers.insert(name, value);
+    }
+}
+
 /// Adds what tells a client's SDK whether, and when, to try again.
-fn advise(mut head: ResponseHeader, fault: &Fault) -> Result<ResponseHeader> {
+fn advise(head: &mut Head, fault: &Fault) {
     // Codex gives up on a 429 that names no time.
     let wait =
         fault.retry_after.or((fault.kind == FaultKind::RateLimited).then_some(Duration::ZERO));
     if let Some(wait) = wait {
-        head.insert_header(header::RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).max(1))?;
+        head.headers.insert(header::RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).max(1).into());
     }
     if fault.permanent {
-        head.insert_header("x-should-retry", "false")?;
+        add_text(head, SHOULD_RETRY, "false");
     }
     match fault.kind {
         FaultKind::Unauthenticated => {
-            head.insert_header(header::WWW_AUTHENTICATE, r#"Bearer realm="keyweir""#)?
+            add_text(head, header::WWW_AUTHENTICATE, r#"Bearer realm="keyweir""#)
         }
-        FaultKind::MethodNotAllowed => head.insert_header(header::ALLOW, "POST")?,
+        FaultKind::MethodNotAllowed => add_text(head, header::ALLOW, "POST"),
         _ => {}
     }
-    Ok(head)
 }

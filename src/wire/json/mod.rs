@@ -5,6 +5,7 @@
 //! its digits.
 
 mod edit;
+mod lanes;
 mod scan;
 mod text;
 mod value;

@@ -1,15 +1,13 @@
 //! The scanner: checks a JSON document and lists its values in a flat, reusable tape.
 
-use wide::u8x32;
-
 use super::Json;
+use super::lanes::{BLOCK, Blocks, Marks, first_stop};
 
 const MAX_DEPTH: usize = 256;
 /// Bounds the tape at 64 MiB.
 const MAX_VALUES: usize = 1 << 22;
 /// Room for an event or a short request, so that the tape seldom grows.
 const USUAL_VALUES: usize = 48;
-const LANES: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -171,9 +169,8 @@ impl Scanner<'_> {
     /// Most strings are names and keywords, which end inside one vector.
     #[inline(always)]
     fn string(&mut self, start: usize) -> Option<usize> {
-        let lane = stops_in(&self.source[start + 1..]).trailing_zeros() as usize;
-        match self.source.get(start + 1 + lane) {
-            Some(b'"') => self.push(Kind::String, start, start + lane + 2),
+        match first_stop(&self.source[start + 1..]).map(|length| start + 1 + length) {
+            Some(at) if self.source[at] == b'"' => self.push(Kind::String, start, at + 1),
             _ => self.long_string(start),
         }
     }
@@ -181,33 +178,34 @@ impl Scanner<'_> {
     /// Nearly all of a prompt's bytes are in these.
     fn long_string(&mut self, start: usize) -> Option<usize> {
         let source = self.source;
-        let mut kind = Kind::String;
-        let mut block = start + 1;
-        while block < source.len() {
-            let mut stops = stops_in(&source[block..]);
-            let mut next_block = block + LANES;
-            while stops != 0 {
-                let lane = stops.trailing_zeros() as usize;
-                let at = block + lane;
-                match source[at..] {
-                    [b'\\', letter, ..] if IS_SHORT_ESCAPE[usize::from(letter)] => {}
-                    [b'\\', ..] => self.unicode_escape(at)?,
-                    [b'"', ..] => return self.push(kind, start, at + 1),
-                    _ => return self.fail("a control character inside a string", at),
-                }
-                kind = Kind::Escaped;
-                // The byte after a backslash is no stop, even if it is a quote.
-                stops &= !(0b11 << lane);
-                next_block = next_block.max(at + 2);
+        let (mut blocks, mut escapes) = (Blocks::default(), 0);
+        for block in (start + 1..source.len()).step_by(BLOCK) {
+            let Marks { ends, escaped, mut unusual } = blocks.next(&source[block..]);
+            let inside = ends.wrapping_sub(1) & !ends;
+            escapes |= escaped & inside;
+            unusual &= inside;
+            while unusual != 0 {
+                self.escape(block + unusual.trailing_zeros() as usize - 1)?;
+                unusual &= unusual - 1;
             }
-            block = next_block;
+            if ends != 0 {
+                let at = block + ends.trailing_zeros() as usize;
+                let kind = if escapes == 0 { Kind::String } else { Kind::Escaped };
+                return match source[at] {
+                    b'"' => self.push(kind, start, at + 1),
+                    _ => self.fail("a control character inside a string", at),
+                };
+            }
         }
         self.fail("a string that never ends", start)
     }
 
-    fn unicode_escape(&mut self, at: usize) -> Option<()> {
-        let unit = code_unit(&self.source[at..]).or_else(|| self.fail("an invalid escape", at))?;
-        self.tape.saw_surrogate |= (0xD800..0xE000).contains(&unit);
+    fn escape(&mut self, at: usize) -> Option<()> {
+        if !matches!(self.source.get(at + 1), Some(b'/' | b'b' | b'f' | b'r')) {
+            let unit =
+                code_unit(&self.source[at..]).or_else(|| self.fail("an invalid escape", at))?;
+            self.tape.saw_surrogate |= (0xD800..0xE000).contains(&unit);
+        }
         Some(())
     }
 
@@ -240,30 +238,6 @@ impl Scanner<'_> {
             count => Some(at + count),
         }
     }
-}
-
-/// By the byte after a backslash. A table costs no branch on which escape it is.
-const IS_SHORT_ESCAPE: [bool; 256] = {
-    let (mut table, mut byte) = ([false; 256], 0);
-    while byte < table.len() {
-        table[byte] = matches!(byte as u8, b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't');
-        byte += 1;
-    }
-    table
-};
-
-/// A bit for each quote, backslash and control character among the first 32 bytes.
-#[inline(always)]
-fn stops_in(bytes: &[u8]) -> u32 {
-    let block = u8x32::new(bytes.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [b' '; LANES];
-        padded[..bytes.len()].copy_from_slice(bytes);
-        padded
-    }));
-    let quotes = block.simd_eq(u8x32::splat(b'"'));
-    let backslashes = block.simd_eq(u8x32::splat(b'\\'));
-    let controls = block.min(u8x32::splat(0x1F)).simd_eq(block);
-    (quotes | backslashes | controls).to_bitmask()
 }
 
 /// The value of the `\uXXXX` that `bytes` starts with.

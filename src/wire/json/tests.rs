@@ -95,6 +95,19 @@ fn half_a_surrogate_pair_becomes_a_replacement_character() {
 }
 
 #[test]
+fn runs_of_backslashes_read_alike_wherever_they_fall() {
+    for (lead, run) in
+        (0..140).flat_map(|lead| [1, 2, 3, 4, 63, 64, 65, 130].map(|run| (lead, run)))
+    {
+        for tail in ["\"]", "n\"]", "x\"]", "\"\"]", "u00e9\"]", "\n\"]", ""] {
+            let source = format!("[\"{}{}{tail}", "a".repeat(lead), "\\".repeat(run));
+            let ours = Tape::default().parse(source.as_bytes()).ok().map(rebuilt);
+            assert_eq!(ours, source.parse().ok(), "{source}");
+        }
+    }
+}
+
+#[test]
 fn depth_is_bounded() {
     let error = Tape::default().parse("[".repeat(100_000).as_bytes()).unwrap_err();
     assert_eq!(error.to_string(), "nesting deeper than 256 levels at byte 256");
