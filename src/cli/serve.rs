@@ -11,7 +11,7 @@ use tracing::level_filters::LevelFilter;
 use super::{Outcome, load, log, say};
 use crate::admission::{Admission, SystemClock};
 use crate::config::{Live, Source};
-use crate::providers::{Background, Upstream};
+use crate::providers::{Background, Discovery, Upstream};
 use crate::proxy::{self, Bound, Gateway};
 use crate::store;
 
@@ -35,7 +35,8 @@ pub fn serve(source: Source) -> Outcome {
     });
     live.watch()?;
     reload_on_hangup(live.clone())?;
-    let _background = Background::start(live.clone())?;
+    let background = Background::start(live.clone())?;
+    Discovery::start(&live.current(), upstream.clone(), &background);
 
     say(format_args!("keyweir listening on http://{}\n{}", bound.address, live.current()));
     Ok(proxy::run(&Gateway::new(live, admission, upstream), bound)?)

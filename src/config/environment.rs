@@ -1,5 +1,7 @@
 //! The settings that the environment stands for when there is no config file.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::context::{Context, Variable};
@@ -36,6 +38,7 @@ impl Environment {
         let variables = context.variables().iter();
         let mut settings: Vec<_> =
             variables.filter_map(|(name, variable)| Some((split(name)?, name, variable))).collect();
+        adopt_other_names(&mut settings, context.variables(), presets);
         settings.sort_by_key(|((owner, setting), ..)| {
             (owner.clone(), if let Setting::Key(number) = setting { *number } else { 0 })
         });
@@ -46,12 +49,19 @@ impl Environment {
         };
 
         let mut found = Self::default();
-        let mut warnings = Vec::new();
+        let (mut warnings, mut closed) = (Vec::new(), None);
         for ((owner, setting), name, variable) in &settings {
+            let preset = presets.find(owner);
+            let base = format!("{}_API_BASE", owner.to_uppercase());
+            let closure = preset.and_then(|it| it.closure(&base)).filter(|_| !has_base(owner));
             match setting {
                 Setting::Key(_) if owner == "proxy" => found.add_client(name, variable),
                 _ if owner == "proxy" => {}
-                _ if presets.has(owner) || has_base(owner) => {
+                _ if let Some(why) = closure => {
+                    warnings.push(format!("{name} is not used: {why}"));
+                    closed = Some(variable_error(name, &variable.place, &why));
+                }
+                _ if preset.is_some() || has_base(owner) => {
                     found.add_to_provider(owner, setting, name, variable)?;
                 }
                 // The process's environment holds keys of all kinds; `.env` was written for us.
@@ -61,7 +71,11 @@ impl Environment {
         }
         context.warnings.extend(warnings);
         found.providers.retain(|_, table| table.get("keys").or(table.get("base_url")).is_some());
-        if found.providers.is_empty() { Err(ConfigError::NothingConfigured) } else { Ok(found) }
+        if found.providers.is_empty() {
+            Err(closed.unwrap_or(ConfigError::NothingConfigured))
+        } else {
+            Ok(found)
+        }
     }
 
     pub fn tree(&self) -> Value {
@@ -115,6 +129,34 @@ impl Environment {
 
     fn note(&mut self, path: Vec<Step>, name: &str, variable: &Variable) {
         self.origins.push(Origin { path, name: name.to_owned(), place: variable.place.clone() });
+    }
+}
+
+/// Gives a preset that has no key under its own name those under another, such as `HF_TOKEN`.
+fn adopt_other_names<'a>(
+    settings: &mut Vec<((String, Setting), &'a String, &'a Variable)>,
+    variables: &'a BTreeMap<String, Variable>,
+    presets: &Presets,
+) {
+    for preset in presets.all() {
+        for other in &preset.env {
+            let has = |owner: &str, wanted: fn(&Setting) -> bool| {
+                settings.iter().any(|((it, setting), ..)| it == owner && wanted(setting))
+            };
+            let is_keyed = has(&preset.name, |setting| matches!(setting, Setting::Key(_)));
+            match split(other).map(|(owner, _)| owner) {
+                _ if is_keyed => {}
+                // With a base of its own, the name is a provider of the user's.
+                Some(owner) if has(&owner, |setting| matches!(setting, Setting::Base)) => {}
+                Some(owner) => {
+                    let theirs = settings.iter_mut().filter(|((it, _), ..)| *it == owner);
+                    theirs.for_each(|((it, _), ..)| it.clone_from(&preset.name));
+                }
+                None => settings.extend(variables.get_key_value(other).map(|(name, variable)| {
+                    ((preset.name.clone(), Setting::Key(0)), name, variable)
+                })),
+            }
+        }
     }
 }
 

@@ -129,5 +129,8 @@ fn successor(old: &Config, source: &Source, inputs: &mut Inputs) -> Result<Confi
         new.warnings.push(format!("server.{name} has changed, which needs a restart"));
     }
     new.server = Server { listen, threads, pool_size, data_dir, ..new.server };
+    for provider in &new.providers {
+        old.provider(&provider.name).inspect(|old| provider.succeed(old));
+    }
     Ok(new)
 }

@@ -2,12 +2,14 @@
 
 mod authorities;
 mod context;
+mod discovery;
 mod document;
 mod dotenv;
 mod egress;
 mod environment;
 mod error;
 mod inputs;
+mod known;
 mod limits;
 mod live;
 mod provider;
@@ -22,10 +24,12 @@ mod units;
 mod url;
 
 pub use authorities::Authorities;
+pub use discovery::*;
 pub use egress::{Egress, Exempt, Proxy};
 pub use environment::CLIENT_KEY;
 pub use error::ConfigError;
 use inputs::Inputs;
+pub use known::*;
 pub use limits::*;
 pub use live::Live;
 pub use provider::*;

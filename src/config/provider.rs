@@ -7,8 +7,11 @@ use http::{HeaderMap, HeaderName};
 use secrecy::SecretString;
 
 use super::units::{dollars, period, small_count, wait};
-use super::{Authorities, Egress, ErrorRule, Glob, LimitHeaders, Limits, Origin, Reset, Timeouts};
-use crate::wire::{Format, Quirks};
+use super::{
+    Authorities, DiscoveryPolicy, Egress, ErrorRule, Glob, Known, LimitHeaders, Limits, Origin,
+    Reset, Timeouts,
+};
+use crate::wire::{Format, Gauge, Quirks};
 
 #[derive(Debug)]
 pub struct Provider {
@@ -22,11 +25,18 @@ pub struct Provider {
     pub rotation: Rotation,
     /// For the provider as a whole.
     pub limits: Limits,
-    /// What its `[models]` tables say: exact names first, then globs from the most specific.
-    /// Each already holds what the less specific ones and the provider say.
-    pub models: Vec<(Glob, Arc<Model>)>,
+    /// What its `[models]` tables and its preset's say, from the most specific.
+    pub models: Vec<ModelTable>,
     /// For a model that no table matches.
     pub other_models: Arc<Model>,
+    pub discovery: DiscoveryPolicy,
+    /// Its name in a catalog.
+    pub catalog_id: String,
+    pub known: Known,
+    /// The tokens of a window that are left unused, in case an estimate is low.
+    pub context_margin: Option<u64>,
+    /// The header in which it wants an id for the conversation.
+    pub session_header: Option<HeaderName>,
     pub egress: Egress,
     /// Trusted in place of the system's.
     pub ca: Option<Authorities>,
@@ -42,9 +52,33 @@ pub struct Provider {
 }
 
 impl Provider {
+    /// What the config says of a model.
     pub fn model(&self, name: &str) -> &Arc<Model> {
-        let found = self.models.iter().find(|(glob, _)| glob.matches(name));
-        found.map_or(&self.other_models, |(_, model)| model)
+        let found = self.models.iter().find(|it| it.own.matches(name) && it.preset.matches(name));
+        found.map_or(&self.other_models, |table| &table.settings)
+    }
+
+    /// The same, with its gaps filled from what is [`Known`].
+    pub fn settings(&self, name: &Arc<str>) -> Arc<Model> {
+        self.known.settings(name, || self.model(name))
+    }
+
+    /// The models that have a table of their own.
+    pub fn named_models(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.models.iter().filter(|table| table.own.is_exact()).map(|table| &table.own.0)
+    }
+
+    /// Whether its list has a model, and the config lets that be offered.
+    pub fn offers(&self, model: &str) -> bool {
+        self.known.discovered().contains_key(model) && self.discovery.offers(model)
+    }
+
+    /// Takes over what is known of the provider that it replaces, if that is the same service.
+    pub(super) fn succeed(&self, old: &Self) {
+        let place = |it: &Self| it.endpoints.first().map(|at| (at.origin.clone(), at.target("")));
+        if place(self) == place(old) && self.discovery.enabled == old.discovery.enabled {
+            self.known.inherit(&old.known);
+        }
     }
 }
 
@@ -110,13 +144,25 @@ pub enum Rotation {
     Sequential,
 }
 
-#[derive(Debug, Default)]
+/// The settings of the models that match both a pattern of the user's and one of the preset's.
+#[derive(Debug)]
+pub struct ModelTable {
+    pub own: Glob,
+    pub preset: Glob,
+    pub settings: Arc<Model>,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Model {
     /// The one format that it is served in, if not in all of the provider's.
     pub format: Option<Format>,
     pub context_window: Option<u64>,
     pub max_output: Option<u64>,
     pub price: Option<Price>,
+    /// Whether it takes tools, and images. Unknown counts as yes.
+    pub tools: Option<bool>,
+    pub vision: Option<bool>,
+    pub gauge: Arc<Gauge>,
     /// For the model as a whole.
     pub limits: Limits,
     /// For the model on each key.
@@ -125,16 +171,16 @@ pub struct Model {
 }
 
 /// US dollars per million tokens.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
     #[serde(deserialize_with = "dollars")]
     pub input: f64,
     #[serde(deserialize_with = "dollars")]
     pub output: f64,
-    #[serde(default, deserialize_with = "dollars")]
+    #[serde(default, deserialize_with = "dollars", skip_serializing_if = "Option::is_none")]
     pub cache_read: Option<f64>,
-    #[serde(default, deserialize_with = "dollars")]
+    #[serde(default, deserialize_with = "dollars", skip_serializing_if = "Option::is_none")]
     pub cache_write: Option<f64>,
 }
 

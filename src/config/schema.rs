@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::reader::Short;
-use super::units::{count, size, small_count, wait};
-use super::{ErrorRule, Health, LimitHeaders, Limits, Price, Rotation, Timeouts};
+use super::units::{count, period, size, small_count, wait};
+use super::{DiscoveryPolicy, ErrorRule, Health, LimitHeaders, Limits, Price, Rotation, Timeouts};
 use crate::wire::{Format, Quirks};
 
 /// A table that is read later, once it has been laid over the tables that it inherits from.
@@ -24,6 +24,7 @@ pub(super) struct ConfigFile {
     pub providers: Table,
     pub routes: Table,
     pub clients: BTreeMap<String, ClientFile>,
+    pub catalog: Option<Short<CatalogFile>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -44,6 +45,14 @@ pub(super) struct ServerFile {
     pub max_queue_bytes: Option<usize>,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CatalogFile {
+    pub source: String,
+    #[serde(default, deserialize_with = "period")]
+    pub refresh: Option<Duration>,
+}
+
 /// A provider, or a preset: they have the same keys.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -62,6 +71,10 @@ pub(super) struct ProviderFile {
     pub key_limits: Limits,
     pub accounts: BTreeMap<String, AccountFile>,
     pub models: BTreeMap<String, ModelFile>,
+    pub discovery: Option<Short<DiscoveryPolicy>>,
+    pub catalog_id: Option<String>,
+    pub context_margin: Option<u64>,
+    pub session_header: Option<String>,
     pub quirks: Quirks,
     pub timeouts: Timeouts,
     pub health: Health,
@@ -106,6 +119,8 @@ pub(super) struct ModelFile {
     #[serde(deserialize_with = "count")]
     pub max_output: Option<u64>,
     pub price: Option<Price>,
+    pub tools: Option<bool>,
+    pub vision: Option<bool>,
     pub limits: Limits,
     pub key_limits: Limits,
     pub quirks: Quirks,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::units::{period, wait};
-use super::{Egress, Inputs, Provider};
+use super::{Catalog, Egress, Inputs, Provider};
 
 #[derive(Debug)]
 pub struct Config {
@@ -22,6 +22,7 @@ pub struct Config {
     pub routes: Vec<Route>,
     /// By the SHA-256 of their key. With none, any caller is served.
     pub clients: HashMap<[u8; 32], Arc<Client>>,
+    pub catalog: Option<Catalog>,
     /// What is allowed, but probably not meant.
     pub warnings: Vec<String>,
     /// The config file, as the user named it. `None` if there is none.
@@ -100,8 +101,15 @@ impl Default for Timeouts {
 }
 
 /// A name in which `*` stands for any run of characters.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(from = "String")]
 pub struct Glob(pub Arc<str>);
+
+impl From<String> for Glob {
+    fn from(text: String) -> Self {
+        Self(text.trim().into())
+    }
+}
 
 impl Glob {
     pub fn is_exact(&self) -> bool {

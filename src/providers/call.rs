@@ -24,13 +24,23 @@ pub struct Call {
     pub target: String,
     /// The client's headers that belong to the body's format.
     pub headers: Vec<(&'static str, HeaderValue)>,
+    /// The same for every turn of one caller's conversation.
+    pub conversation: u64,
     pub body: Bytes,
 }
 
 impl Call {
     /// A GET, until it is given a body.
     pub fn new(provider: Arc<Provider>, endpoint: usize, key: Arc<Key>, target: String) -> Self {
-        Self { provider, endpoint, key, target, headers: Vec::new(), body: Bytes::new() }
+        Self {
+            provider,
+            endpoint,
+            key,
+            target,
+            headers: Vec::new(),
+            conversation: 0,
+            body: Bytes::new(),
+        }
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -54,6 +64,9 @@ impl Call {
         }
         for (name, value) in &self.headers {
             head.insert_header(*name, value)?;
+        }
+        if let Some(name) = &self.provider.session_header {
+            head.insert_header(name, format!("{:016x}", self.conversation))?;
         }
         for (name, value) in &self.provider.headers {
             head.insert_header(name, value)?;

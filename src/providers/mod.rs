@@ -2,6 +2,7 @@
 
 mod background;
 mod call;
+mod discovery;
 mod dns;
 mod http;
 mod peer;
@@ -11,6 +12,7 @@ mod upstream;
 pub use self::http::{ADDRESS_TRIES, Bounds, Reply};
 pub use background::{Background, with_each_config};
 pub use call::{Call, redact};
+pub use discovery::Discovery;
 pub use dns::Resolver;
 pub use peer::{Way, cause};
 pub use upstream::Upstream;

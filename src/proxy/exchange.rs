@@ -184,8 +184,9 @@ impl Exchange {
         let outcome = attempt.judge(&mut self.output, now);
         let used = match &outcome {
             Outcome::Forwarded(body, _) => wire::forwarded_usage(body).map(|usage| (usage, false)),
-            _ => attempt.usage(self.order.incoming.input_tokens),
+            _ => attempt.usage(self.input_estimate()),
         };
+        self.learn(&outcome, used, now);
         let (usage, skipped) = (used.map(|(usage, _)| usage), attempt.skipped());
         self.tally.add(Try::of(&outcome, skipped), used, now);
         let ending = match outcome {
@@ -201,6 +202,25 @@ impl Exchange {
         };
         self.journey.succeeded(attempt.lease, usage, now);
         self.ending = Some(ending);
+    }
+
+    /// The prompt's tokens, as the model of the last attempt would count them.
+    fn input_estimate(&self) -> u64 {
+        let incoming = &self.order.incoming;
+        let gauge = self.tally.served.as_ref().map(|served| &served.target.settings.gauge);
+        gauge.map_or(incoming.input_tokens, |gauge| gauge.tokens(&incoming.prompt))
+    }
+
+    fn learn(&self, outcome: &Outcome, used: Option<(wire::Usage, bool)>, now: Time) {
+        let Some(Served { target, .. }) = &self.tally.served else { return };
+        match (outcome, used) {
+            // A resumed call is sent more than the prompt.
+            (Outcome::Answered, Some((usage, false))) if self.first_cut.is_none() => {
+                target.note_usage(&self.order.incoming.prompt, usage.input);
+            }
+            (Outcome::Failed(failure), _) => target.note_failure(failure, now),
+            _ => {}
+        }
     }
 
     /// Until the client has any of the reply, the journey says whether there is another attempt.

@@ -62,7 +62,10 @@ async fn serve_endpoint(
         Operation::CountTokens { model } => {
             let incoming = Incoming::read_any(format, model, read_body(client, &config).await?)?;
             caller.check_model(&incoming.model)?;
-            format.write_count(incoming.input_tokens, &mut answer);
+            let plan = routing::resolve(&config, &incoming.model).ok();
+            let target = plan.as_ref().and_then(|plan| plan.targets.first());
+            let tokens = target.map(|target| target.settings.gauge.tokens(&incoming.prompt));
+            format.write_count(tokens.unwrap_or(incoming.input_tokens), &mut answer);
         }
         Operation::DescribeModel { model } => {
             let model = match model {
@@ -104,6 +107,7 @@ async fn relay(
     let demand = Demand {
         client: caller.name(),
         input_tokens: incoming.input_tokens,
+        prompt: (purpose == Purpose::Generate).then_some(incoming.prompt),
         max_output: incoming.max_tokens,
         body_bytes: incoming.size(),
         conversation: Some(incoming.conversation),

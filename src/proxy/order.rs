@@ -70,7 +70,7 @@ impl Order {
             format: provider.endpoints[endpoint].format,
             model,
             quirks: &settings.quirks,
-            max_output: settings.max_output,
+            max_output: go.target.max_output(&self.incoming.prompt, self.incoming.max_tokens),
             omit: Omit::default(),
             answered,
             recall: Some(self.recall(memory, provider, go.lease.key())),
@@ -89,6 +89,7 @@ impl Order {
             key: go.lease.key().clone(),
             target: provider.endpoints[endpoint].target(&path),
             headers: if outgoing.spliced { self.own_headers.clone() } else { Vec::new() },
+            conversation: self.scope,
             body: std::mem::take(&mut outgoing.body),
         };
         Ok((call, outgoing))

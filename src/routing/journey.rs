@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use super::leg::Leg;
 use super::search::{Round, Search};
-use super::{Plan, Target, explain};
+use super::{Plan, Target, explain, fit};
 use crate::admission::{
     Admission, Ask, Failure, Lease, Outcome, Repair, Time, Totals, Verdict, Waiter,
 };
 use crate::config::{Config, RoutePolicy};
-use crate::wire::{Fault, Usage};
+use crate::wire::{Fault, Prompt, Usage};
 
 /// Providers cache prompts from about this many tokens.
 const CACHEABLE: u64 = 1024;
@@ -24,6 +24,8 @@ pub struct Demand {
     pub client: Arc<str>,
     /// An estimate.
     pub input_tokens: u64,
+    /// What must fit a target. `None` for a call such as a batch of embeddings.
+    pub prompt: Option<Prompt>,
     pub max_output: Option<u64>,
     pub body_bytes: usize,
     /// A hash that is the same for each turn of a conversation.
@@ -98,6 +100,9 @@ impl Journey {
             };
             let place = admission.place(&target.provider, ticket + index as u64);
             legs.push(Leg::new(index, plan.standing(index, seed).0, target.clone(), ask, place));
+        }
+        if let Some(prompt) = &demand.prompt {
+            fit::screen(&mut legs, prompt, demand.max_output);
         }
         let lot = |leg: &Leg| plan.standing(leg.index, seed).1;
         legs.sort_by(|a, b| a.rank.cmp(&b.rank).then_with(|| lot(a).total_cmp(&lot(b))));

@@ -1,6 +1,7 @@
 //! From a model name to ordered targets, and what to try next. No I/O.
 
 mod explain;
+mod fit;
 mod journey;
 mod leg;
 mod plan;

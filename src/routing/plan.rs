@@ -16,12 +16,13 @@ const SHOWN: usize = 12;
 pub struct Target {
     pub provider: Arc<Provider>,
     pub model: Arc<str>,
+    /// All that is known of the model, from the config or from elsewhere.
     pub settings: Arc<Model>,
 }
 
 impl Target {
     pub fn new(provider: &Arc<Provider>, model: Arc<str>) -> Self {
-        Self { provider: provider.clone(), settings: provider.model(&model).clone(), model }
+        Self { provider: provider.clone(), settings: provider.settings(&model), model }
     }
 }
 
@@ -104,11 +105,15 @@ fn check_name(model: &str) -> Result<(), Fault> {
 }
 
 fn bare(config: &Config, model: &str) -> Result<Plan, Fault> {
-    let knows = |provider: &&Arc<Provider>| known_models(provider).any(|known| known == model);
-    let candidates: Vec<_> = match config.providers.as_slice() {
+    let names = |provider: &&Arc<Provider>| provider.named_models().any(|name| **name == *model);
+    let mut candidates: Vec<_> = match config.providers.as_slice() {
         [only] => vec![only],
-        all => all.iter().filter(knows).collect(),
+        all => all.iter().filter(names).collect(),
     };
+    // What the config names stays valid, whatever other providers come to list.
+    if candidates.is_empty() {
+        candidates.extend(config.providers.iter().filter(|provider| provider.offers(model)));
+    }
     let advice = match candidates.as_slice() {
         [only] => return Ok(Plan::direct(only, model)),
         [] => advice(config, model),
@@ -129,6 +134,7 @@ fn advice(config: &Config, model: &str) -> String {
     if let Some((_, rest)) = model.split_once('/') {
         names.extend(config.providers.iter().map(|provider| format!("{}/{rest}", provider.name)));
     }
+    names.retain(|name| name.len().abs_diff(model.len()) <= 2);
     let lower = model.to_lowercase();
     let distances =
         names.iter().map(|name| (strsim::damerau_levenshtein(&name.to_lowercase(), &lower), name));
@@ -150,10 +156,6 @@ fn list(names: impl ExactSizeIterator<Item = impl std::fmt::Display>) -> String 
     if more > 0 { format!("{shown} and {more} more") } else { shown }
 }
 
-fn known_models(provider: &Provider) -> impl Iterator<Item = &str> {
-    provider.models.iter().filter(|(name, _)| name.is_exact()).map(|(name, _)| &*name.0)
-}
-
 /// The names that are known to work, each with its owner: exact routes, then `provider/model`.
 pub fn listed(config: &Config) -> Vec<(String, Arc<str>)> {
     let exact = config.routes.iter().filter(|route| route.name.is_exact());
@@ -161,12 +163,21 @@ pub fn listed(config: &Config) -> Vec<(String, Arc<str>)> {
     let tables = config
         .providers
         .iter()
-        .flat_map(|provider| known_models(provider).map(move |model| (provider, model)));
+        .flat_map(|provider| provider.named_models().map(move |model| (provider, model.clone())));
     let targets = config.routes.iter().flat_map(|route| &route.targets);
-    let targets =
-        targets.map(|it| (&it.provider, &*it.model)).filter(|(_, model)| !model.contains('*'));
+    let targets = targets
+        .map(|it| (&it.provider, it.model.clone()))
+        .filter(|(_, model)| !model.contains('*'));
+    let discovered = config.providers.iter().flat_map(|provider| {
+        let names: Vec<_> = provider.known.discovered().keys().cloned().collect();
+        names
+            .into_iter()
+            .filter(|name| provider.discovery.offers(name))
+            .map(move |name| (provider, name))
+    });
     let models = tables
         .chain(targets)
+        .chain(discovered)
         .map(|(provider, model)| (format!("{}/{model}", provider.name), provider.name.clone()));
     let mut seen = HashSet::new();
     routes.chain(models).filter(|(name, _)| seen.insert(name.clone())).collect()

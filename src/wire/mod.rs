@@ -31,7 +31,7 @@ pub use json::Writer;
 pub use memory::{Issuer, Memory, Recall};
 pub use quirks::Quirks;
 pub use reply::{Audience, Output, ReplyError, ReplyReader};
-pub use request::{Destination, Incoming, Omit, Outgoing, forwarded_usage};
+pub use request::{Destination, Gauge, Incoming, Omit, Outgoing, Prompt, forwarded_usage};
 pub use usage::Usage;
 
 #[cfg(test)]

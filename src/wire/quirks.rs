@@ -7,7 +7,8 @@ use serde_json::{Map, Value};
 
 /// The `quirks` table of a preset, a provider or a model.
 ///
-/// Field names are those of the provider's format, with dots for nested ones.
+/// Field names are those of the provider's format, with dots for nested ones. One such as
+/// `chat:store` holds for that format only.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Quirks {

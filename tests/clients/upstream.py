@@ -58,6 +58,7 @@ class Upstream(ThreadingHTTPServer):
             format = "{self.wire.name}"
             base_url = "{self.url}/v1"
             keys = ["{PROVIDER_KEY}"]
+            discovery = false
         """
 
 

@@ -10,8 +10,11 @@
 mod bodies;
 mod corpus;
 mod failover;
+mod fitting;
 mod keys;
+mod models;
 mod pacing;
+mod presets;
 mod reasoning;
 mod relay;
 mod reload;

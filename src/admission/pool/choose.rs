@@ -53,8 +53,7 @@ impl Pool {
     pub(super) fn check_wide(&mut self, lane: usize, ask: &Ask) -> Check {
         let (lane, now) = (&mut self.lanes[lane], self.now);
         let need = lane.need(ask);
-        let window = lane.settings.context_window.unwrap_or(u64::MAX);
-        let model = both(need.fits(window, Time::NEVER), lane.breaker.check(ask.last_resort, now));
+        let model = lane.breaker.check(ask.last_resort, now);
         let checks = [
             model.map_err(|block| Block { level: Level::Model, ..block }),
             self.breaker.check(ask.last_resort, now),

@@ -5,7 +5,7 @@ use http::HeaderName;
 use crate::config::context::Context;
 use crate::config::error::{Checked, Problem, Under, refuse};
 use crate::config::reader::read;
-use crate::config::schema::{EndpointFile, ProviderFile};
+use crate::config::schema::{EndpointFile, ProviderFile, Table};
 use crate::config::{Auth, Endpoint, Url};
 use crate::wire::Format;
 
@@ -40,6 +40,27 @@ pub(super) fn resolve(
         }
     };
     formats.into_iter().map(endpoint).collect()
+}
+
+/// Fits a preset's bare paths to the user's `base_url`. Under a prefix, such as that of a relay,
+/// they get the same prefix; and the first format that the user names is at that URL itself.
+pub(super) fn follow_base(preset: &mut Table, own: &ProviderFile, context: &mut Context<'_>) {
+    let Some(base) = own.base_url.as_ref().and_then(|url| context.value(url).ok()) else { return };
+    let path = |url: &str| Url::parse(url).map(|url| base_path(Format::Chat, &url.path)).ok();
+    let usual = preset.get("base_url").and_then(|url| path(url.as_str()?));
+    let moved = path(&base).unwrap_or_default();
+    let prefix = usual.and_then(|usual| moved.strip_suffix(&usual)).unwrap_or_default();
+    let first = own.format.iter().flatten().next().map(|format| format.name());
+    let endpoints = preset.get_mut("endpoints").and_then(|tables| tables.as_object_mut());
+    for (format, table) in endpoints.into_iter().flatten() {
+        let Some(table) = table.as_object_mut() else { continue };
+        match table.remove("base_url").as_ref().and_then(|url| url.as_str()) {
+            Some(path) if path.starts_with('/') && first != Some(format) => {
+                table.insert("base_url".into(), format!("{prefix}{path}").into());
+            }
+            _ => {}
+        }
+    }
 }
 
 pub(super) fn check_served(format: Format, served: &[Format]) -> Checked<()> {

@@ -1,5 +1,6 @@
 //! Turns the tree of settings into a [`Config`], checking whatever spans more than one value.
 
+mod catalog;
 mod clients;
 mod endpoints;
 mod keys;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-pub(super) use self::presets::Presets;
+pub(super) use self::presets::{Preset, Presets};
 use super::context::Context;
 use super::error::{Checked, ConfigError, Place, Problem, Under, refuse};
 use super::reader::read;
@@ -63,7 +64,9 @@ fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Check
              keys = [\"env:GROQ_API_KEY\"]",
         );
     }
+    let catalog = file.catalog.map(|table| catalog::resolve(&table.0, context));
     Ok(Config {
+        catalog: catalog.transpose().under("catalog")?,
         server: server::resolve(&file.server, context).under("server")?,
         timeouts: file.timeouts,
         // Each provider that goes by a faulty setting has reported it.

@@ -9,35 +9,27 @@ use crate::config::document::overlay;
 use crate::config::error::{Checked, Under};
 use crate::config::reader::read;
 use crate::config::schema::{ModelFile, ProviderFile, Table};
-use crate::config::{Endpoint, Glob, Model};
+use crate::config::{Endpoint, Glob, Model, ModelTable};
 
-type Patterns = Vec<(Glob, Arc<Model>)>;
-
-/// Each pattern's settings, and those of all other models. A later layer overrides an earlier one.
-pub(super) fn resolve(layers: [&Table; 2]) -> Checked<(Patterns, Arc<Model>)> {
-    let mut patterns: Vec<Glob> =
-        layers.into_iter().flat_map(tables).map(|(glob, _)| glob).collect();
-    patterns.sort_by(|a, b| (a.rank(), &a.0).cmp(&(b.rank(), &b.0)));
-    patterns.dedup();
-    let layers = layers.map(|layer| (layer.get("quirks"), tables(layer)));
-
-    let model = |pattern: Option<&Glob>| {
+/// The settings for each pair of patterns, and for all other models.
+///
+/// The two layers are matched apart, so that no pattern of the preset's hides one of the user's.
+pub(super) fn resolve(preset: &Table, own: &Table) -> Checked<(Vec<ModelTable>, Arc<Model>)> {
+    let (preset, own) = (Layer::new(preset), Layer::new(own));
+    let settings = |in_preset: &Glob, in_own: &Glob| {
         let mut merged = Table::new();
-        for (quirks, tables) in &layers {
-            overlay(
-                &mut merged,
-                &quirks.map(|all| ("quirks".to_owned(), all.clone())).into_iter().collect(),
-            );
-            // A glob that matches a pattern's own text matches every name that the pattern does.
-            let covers = |glob: &Glob| pattern.is_some_and(|pattern| glob.matches(&pattern.0));
-            for (_, table) in tables.iter().filter(|(glob, _)| covers(glob)) {
-                overlay(&mut merged, table);
-            }
-        }
+        preset.lay_over(&mut merged, in_preset);
+        own.lay_over(&mut merged, in_own);
         read(&merged.into()).map(|file: ModelFile| Arc::new(file.into()))
     };
-    let models = patterns.into_iter().map(|glob| model(Some(&glob)).map(|model| (glob, model)));
-    Ok((models.collect::<Checked<_>>().under("models")?, model(None)?))
+    let mut tables = Vec::new();
+    for own in own.patterns() {
+        for preset in if own.is_exact() { vec![own.clone()] } else { preset.patterns() } {
+            let settings = settings(&preset, &own).under("models")?;
+            tables.push(ModelTable { own: own.clone(), preset, settings });
+        }
+    }
+    Ok((tables, settings(&any(), &any())?))
 }
 
 pub(super) fn check_formats(own: &ProviderFile, endpoints: &[Endpoint]) -> Checked<()> {
@@ -48,20 +40,62 @@ pub(super) fn check_formats(own: &ProviderFile, endpoints: &[Endpoint]) -> Check
     })
 }
 
-/// One layer's tables, from the least specific.
-fn tables(layer: &Table) -> Vec<(Glob, &Table)> {
-    let models = layer.get("models").and_then(Value::as_object).into_iter().flatten();
-    let mut tables: Vec<_> = models
-        .filter_map(|(name, table)| Some((Glob(name.trim().into()), table.as_object()?)))
-        .collect();
-    tables.sort_by_key(|(glob, _)| std::cmp::Reverse(glob.rank()));
-    tables
+/// What a preset, or a user's table, says of models.
+struct Layer<'a> {
+    quirks: Table,
+    /// From the least specific.
+    tables: Vec<(Glob, &'a Table)>,
+}
+
+impl<'a> Layer<'a> {
+    fn new(layer: &'a Table) -> Self {
+        let models = layer.get("models").and_then(Value::as_object).into_iter().flatten();
+        let mut tables: Vec<_> = models
+            .filter_map(|(names, table)| Some((names, table.as_object()?)))
+            .flat_map(|(names, table)| {
+                names.split('|').map(move |name| (name.to_owned().into(), table))
+            })
+            .collect();
+        tables.sort_by_key(|(glob, _): &(Glob, _)| std::cmp::Reverse(glob.rank()));
+        let quirks = layer.get("quirks").map(|all| ("quirks".to_owned(), all.clone()));
+        Self { quirks: quirks.into_iter().collect(), tables }
+    }
+
+    /// From the most specific, down to `*`.
+    fn patterns(&self) -> Vec<Glob> {
+        let mut all: Vec<_> =
+            self.tables.iter().map(|(glob, _)| glob.clone()).chain([any()]).collect();
+        all.sort_by(|a, b| (a.rank(), &a.0).cmp(&(b.rank(), &b.0)));
+        all.dedup();
+        all
+    }
+
+    fn lay_over(&self, merged: &mut Table, pattern: &Glob) {
+        overlay(merged, &self.quirks);
+        // A glob that matches a pattern's own text matches every name that the pattern does.
+        for (_, table) in self.tables.iter().filter(|(glob, _)| glob.matches(&pattern.0)) {
+            overlay(merged, table);
+        }
+    }
+}
+
+fn any() -> Glob {
+    Glob("*".into())
 }
 
 impl From<ModelFile> for Model {
     fn from(file: ModelFile) -> Self {
-        let ModelFile { format, context_window, max_output, price, limits, key_limits, quirks } =
-            file;
-        Self { format, context_window, max_output, price, limits, key_limits, quirks }
+        Self {
+            format: file.format,
+            context_window: file.context_window,
+            max_output: file.max_output,
+            price: file.price,
+            tools: file.tools,
+            vision: file.vision,
+            gauge: Arc::default(),
+            limits: file.limits,
+            key_limits: file.key_limits,
+            quirks: file.quirks,
+        }
     }
 }

@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
-use super::{Presets, endpoints, keys, label, models, network};
+use super::{Preset, Presets, endpoints, keys, label, models, network};
 use crate::config::context::Context;
 use crate::config::document::overlay;
 use crate::config::error::{Checked, Problem, Under, closest, refuse, shown};
@@ -27,8 +27,12 @@ pub(super) fn resolve(
     let own: ProviderFile = read(table)?;
     let table: Table = read(table)?;
     let preset = preset(name, &own, presets)?;
+    if let Some(why) = preset.closure("base_url").filter(|_| own.base_url.is_none()) {
+        return refuse(why);
+    }
 
-    let mut merged = preset.clone();
+    let mut merged = preset.table.clone();
+    endpoints::follow_base(&mut merged, &own, context);
     overlay(
         &mut merged,
         &timeouts.map(|all| ("timeouts".to_owned(), all.clone())).into_iter().collect(),
@@ -36,13 +40,14 @@ pub(super) fn resolve(
     overlay(&mut merged, &table);
     let file: ProviderFile = read(&merged.into())?;
 
-    if file.keys.is_empty() && own.base_url.is_none() {
+    if file.keys.is_empty() && own.base_url.is_none() && !preset.is_local() {
         let variable = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         return refuse(format!("it has no keys; add keys = [\"env:{variable}_API_KEY\"]"));
     }
     let endpoints = endpoints::resolve(&file, &own, context)?;
-    let (models, other_models) = models::resolve([&preset, &table])?;
+    let (models, other_models) = models::resolve(&preset.table, &table)?;
     models::check_formats(&own, &endpoints).under("models")?;
+    let session_header = file.session_header.as_deref().map(endpoints::header_name);
     Ok(Provider {
         name: label(name)?,
         endpoints,
@@ -62,21 +67,26 @@ pub(super) fn resolve(
         limits: file.limits,
         models,
         other_models,
+        discovery: file.discovery.map(|table| table.0).unwrap_or_default(),
+        catalog_id: file.catalog_id.unwrap_or(preset.name),
+        known: Default::default(),
+        context_margin: file.context_margin,
+        session_header: session_header.transpose().under("session_header")?,
         timeouts: file.timeouts,
         health: health(file.health),
         reset: file.reset_zone.as_deref().map(reset).transpose().under("reset_zone")?,
         router: file.router,
-        errors: error_rules(own.errors, &preset).under("errors")?,
+        errors: error_rules(own.errors, &preset.table).under("errors")?,
         limit_headers: file.limit_headers,
     })
 }
 
 /// The preset that a provider names or is named like. One that has none gets an empty table.
-fn preset(name: &str, own: &ProviderFile, presets: &Presets) -> Checked<Table> {
+fn preset(name: &str, own: &ProviderFile, presets: &Presets) -> Checked<Preset> {
     match (&own.preset, presets.get(name)) {
         (Some(preset), _) => presets.get(preset).cloned().under("preset"),
         (None, Ok(preset)) => Ok(preset.clone()),
-        (None, Err(_)) if own.base_url.is_some() => Ok(Table::new()),
+        (None, Err(_)) if own.base_url.is_some() => Ok(Preset::blank(name)),
         (None, Err(_)) => refuse(match closest(name, &presets.names()) {
             Some(meant) => {
                 format!("no preset has this name; did you mean `{meant}`? If not, add a base_url")

@@ -12,7 +12,8 @@ const EXAMPLE: &str = include_str!("../../../conf/keyweir.example.toml");
 
 #[test]
 fn the_example_and_every_sample_load() {
-    let blocks = MANUAL.split("```toml\n").skip(1);
+    let pages = [MANUAL, include_str!("../../../docs/providers.md")];
+    let blocks = pages.iter().flat_map(|page| page.split("```toml\n").skip(1));
     let samples: Vec<_> = blocks.map(|block| block.split("```").next().unwrap()).collect();
     assert!(!samples.is_empty());
     for sample in samples.into_iter().chain([EXAMPLE]) {
@@ -31,7 +32,7 @@ fn keys<T: DeserializeOwned>() -> Vec<String> {
 }
 
 #[test]
-fn the_manual_has_every_key_and_preset() {
+fn the_manual_has_every_key() {
     let tables = [
         keys::<ServerFile>(),
         keys::<Timeouts>(),
@@ -42,14 +43,15 @@ fn the_manual_has_every_key_and_preset() {
         keys::<Limits>(),
         keys::<ModelFile>(),
         keys::<Price>(),
+        keys::<DiscoveryPolicy>(),
+        keys::<CatalogFile>(),
         keys::<Quirks>(),
         keys::<Health>(),
         keys::<RouteFile>(),
         keys::<TargetFile>(),
         keys::<ClientFile>(),
     ];
-    let presets = resolve::Presets::built_in().unwrap();
-    let names = tables.iter().flatten().map(String::as_str).chain(presets.names());
+    let names = tables.iter().flatten().map(String::as_str);
     let mut missing: Vec<_> = names.filter(|name| !MANUAL.contains(&format!("`{name}`"))).collect();
     let sections = keys::<ConfigFile>();
     missing.extend(

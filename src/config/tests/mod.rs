@@ -2,7 +2,9 @@
 
 mod environment;
 mod errors;
+mod known;
 mod manual;
+mod presets;
 mod reloads;
 mod settings;
 

@@ -70,13 +70,6 @@ fn f7_an_overflow_goes_to_a_larger_target_or_makes_the_client_compact() {
 }
 
 #[test]
-fn a_known_context_window_is_respected_unless_nothing_fits() {
-    let rig = Rig::with_fallback(1, "models.m.context_window = 4000");
-    assert_eq!(rig.sized("r", 5000).go().place(), "b/k1");
-    assert_eq!(rig.sized("a/m", 5000).go().place(), "a/k1");
-}
-
-#[test]
 fn f8_one_budget_covers_all_and_keeps_an_attempt_for_each_target() {
     let rig = Rig::with_fallback(20, "router = true");
     let mut request = rig.request("r");

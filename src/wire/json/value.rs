@@ -191,12 +191,6 @@ impl<'a> Json<'a> {
         self.entry(name).map_or(Self::ABSENT, |(_, value)| value)
     }
 
-    /// Every string inside this value, keys too, still escaped.
-    pub fn strings(self) -> impl Iterator<Item = &'a str> {
-        let node_as_value = move |node| Self::new(self.source, std::slice::from_ref(node));
-        self.nodes.iter().map(node_as_value).filter_map(Self::inside_quotes)
-    }
-
     /// The value without white space between its tokens.
     pub fn compact(self) -> Cow<'a, str> {
         compact(self.raw())

@@ -4,18 +4,25 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::Dropped;
-use crate::wire::Quirks;
 use crate::wire::json::{Edits, Json, Tape, Writer};
+use crate::wire::{Format, Quirks};
 
-pub fn apply_quirks(mut body: Bytes, quirks: &Quirks, dropped: &mut Dropped) -> Bytes {
-    if !quirks.drop.is_empty() || !quirks.rename.is_empty() {
+pub fn apply_quirks(
+    mut body: Bytes,
+    quirks: &Quirks,
+    format: Format,
+    dropped: &mut Dropped,
+) -> Bytes {
+    let drops = || quirks.drop.iter().filter_map(|field| path_in(format, field));
+    if drops().next().is_some() || !quirks.rename.is_empty() {
         body = edited(body, |root, edits| {
-            for path in &quirks.drop {
+            for path in drops() {
                 visit(root, path, &mut |object, name| {
                     dropped.add_if(path, edits.remove(object, name))
                 });
             }
-            for (path, new) in &quirks.rename {
+            for (field, new) in &quirks.rename {
+                let Some(path) = path_in(format, field) else { continue };
                 visit(root, path, &mut |object, name| rename(object, name, new, edits));
             }
         });
@@ -23,10 +30,20 @@ pub fn apply_quirks(mut body: Bytes, quirks: &Quirks, dropped: &mut Dropped) -> 
     // These see the names after renaming.
     if !quirks.default.is_empty() || !quirks.force.is_empty() {
         body = edited(body, |root, edits| {
-            fill(root, &nested(&quirks.default), &nested(&quirks.force), edits);
+            fill(root, &nested(&quirks.default, format), &nested(&quirks.force, format), edits);
         });
     }
     body
+}
+
+/// A field's dotted path, unless it is for another format only, as `chat:store` may be.
+fn path_in(format: Format, field: &str) -> Option<&str> {
+    match field.split_once(':') {
+        Some((only, path)) if Format::ALL.iter().any(|known| known.name() == only) => {
+            (only == format.name()).then_some(path)
+        }
+        _ => Some(field),
+    }
 }
 
 fn edited(body: Bytes, edit: impl FnOnce(Json<'_>, &mut Edits)) -> Bytes {
@@ -64,9 +81,10 @@ fn rename(object: Json<'_>, old: &str, new: &str, edits: &mut Edits) {
 }
 
 /// Turns dotted names into nested objects.
-fn nested(fields: &serde_json::Map<String, Value>) -> Value {
+fn nested(fields: &serde_json::Map<String, Value>, format: Format) -> Value {
     let mut root = json!({});
-    for (path, value) in fields {
+    for (field, value) in fields {
+        let Some(path) = path_in(format, field) else { continue };
         let wrapped = path.rsplit('.').fold(value.clone(), |inner, name| json!({ name: inner }));
         merge(&mut root, &wrapped);
     }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3Default;
 
-use super::{estimate, read};
+use super::{Gauge, Prompt, read};
 use crate::wire::codec::{ClientFormat, Glance};
 use crate::wire::json::{Json, Tape, Text, mend_surrogates};
 use crate::wire::{Fault, FaultKind, Memory};
@@ -14,7 +14,8 @@ pub struct Incoming {
     pub stream: bool,
     pub wants_usage: bool,
     pub max_tokens: Option<u64>,
-    /// An estimate.
+    pub prompt: Prompt,
+    /// An estimate for no model in particular.
     pub input_tokens: u64,
     /// The same for every turn of one conversation.
     pub conversation: u64,
@@ -51,7 +52,7 @@ impl Incoming {
             Fault::field("model", "must be a model's name; /v1/models lists them")
         })?;
         let Glance { stream, wants_usage, max_tokens, .. } = glance;
-        let (input_tokens, conversation) = (estimate::input_tokens(root), conversation(&glance));
+        let (prompt, conversation) = (Prompt::measure(root), conversation(&glance));
         let keyed_state = client.keyed_state(root).filled_text().map(Text::into_owned);
         if tape.saw_surrogate() {
             let mut bytes = Vec::from(body);
@@ -64,7 +65,8 @@ impl Incoming {
             stream,
             wants_usage,
             max_tokens,
-            input_tokens,
+            prompt,
+            input_tokens: Gauge::default().tokens(&prompt),
             conversation,
             body,
             tape,

@@ -14,6 +14,7 @@ mod tools;
 use bytes::Bytes;
 
 pub use dropped::Dropped;
+pub use estimate::{Gauge, Prompt};
 pub use forwarded::{forwarded_usage, path_segment};
 pub use ids::IdRule;
 pub use incoming::Incoming;
@@ -103,7 +104,7 @@ impl Incoming {
             ),
             false => self.translate(to, &mut dropped)?,
         };
-        let body = fields::apply_quirks(body, to.quirks, &mut dropped);
+        let body = fields::apply_quirks(body, to.quirks, to.format, &mut dropped);
         Ok(Outgoing { body, spliced, aliases, dropped })
     }
 

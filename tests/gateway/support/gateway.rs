@@ -42,6 +42,7 @@ impl Setup {
                 format = '{format}'
                 base_url = '{url}'
                 keys = ['{}']
+                discovery = false
                 health.backoff = '10ms'",
                 Self::secret(name)
             ));

@@ -23,6 +23,10 @@ impl Head {
         self.line.split(' ').nth(1).unwrap()
     }
 
+    pub fn is_get(&self) -> bool {
+        self.line.starts_with("GET ")
+    }
+
     pub fn get(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|(known, _)| known == name).map(|(_, value)| &**value)
     }

@@ -46,6 +46,9 @@ struct Shared {
 #[derive(Default)]
 struct Seen {
     requests: Vec<Request>,
+    /// GETs, which are answered from `pages` and play no script.
+    lookups: Vec<Head>,
+    pages: HashMap<String, String>,
     /// The connections on which a reply is under way.
     busy: HashMap<usize, Arc<TcpStream>>,
     peak: usize,
@@ -97,6 +100,15 @@ impl Provider {
                 thread::spawn(move || shared.serve(&Arc::new(stream.into()), connection));
             }
         });
+    }
+
+    /// Serves `page` to a GET of `target`. Any other GET finds nothing.
+    pub fn publish(&self, target: &str, page: &Value) {
+        self.shared.seen.lock().pages.insert(target.into(), page.to_string());
+    }
+
+    pub fn lookups(&self) -> Vec<Head> {
+        self.shared.seen.lock().lookups.clone()
     }
 
     pub fn url(&self) -> String {
@@ -161,6 +173,9 @@ impl Shared {
         let mut reader = BufReader::new(&**stream);
         loop {
             let head = Head::read(&mut reader)?;
+            if head.is_get() {
+                return self.look_up(head, stream);
+            }
             let body = String::from_utf8(head.read_body(&mut reader)?).unwrap();
             let request = self.note(head, body, stream, connection);
             let script = (self.choose)(&request);
@@ -171,6 +186,22 @@ impl Shared {
             self.seen.lock().hang_ups += usize::from(hung_up);
             played?;
         }
+    }
+
+    /// A key with "revoked" in it is refused.
+    fn look_up(&self, head: Head, mut stream: &TcpStream) -> io::Result<()> {
+        let mut seen = self.seen.lock();
+        let (status, page) = match seen.pages.get(head.subject()) {
+            _ if head.get("authorization").is_some_and(|key| key.contains("revoked")) => {
+                (401, "{}")
+            }
+            Some(page) => (200, page.as_str()),
+            None => (404, "{}"),
+        };
+        let reply =
+            format!("HTTP/1.1 {status} Looked up\r\ncontent-length: {}\r\n\r\n{page}", page.len());
+        seen.lookups.push(head);
+        stream.write_all(reply.as_bytes())
     }
 
     fn note(

@@ -180,3 +180,20 @@ fn mangled_replies_give_a_bounded_fault_without_the_secret() {
         assert_ne!(fault.status(), 401);
     }
 }
+
+#[test]
+fn presets_know_what_their_providers_mean() {
+    let error =
+        |status, kind| format!(r#"{status} {{"error":{{"type":"{kind}","message":"No."}}}}"#);
+    for (name, reply, expected) in [
+        ("deepseek", error(429, "rate_limit_error"), "concurrency"),
+        ("deepseek", error(402, "unknown_error"), "no credit"),
+        ("opencode", error(429, "FreeUsageLimitError"), "address"),
+        ("opencode", error(403, "FreeTierError"), "no model"),
+        ("opencode", error(401, "CreditsError"), "no credit"),
+        ("kilocode", r#"429 {"error":"Free model usage limit reached."}"#.into(), "address"),
+        ("kilocode", error(429, "rate_limit_error"), "rate"),
+    ] {
+        assert_eq!(label(judge(&preset(name), &reply).verdict), expected, "{name}: {reply}");
+    }
+}

@@ -1,0 +1,35 @@
+//! The last good lists, on disk, so that a restart knows the models before it has asked.
+
+use std::path::PathBuf;
+use std::{fs, io, process};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::config::Config;
+
+/// One list's file. It is named after where the list comes from, so a new address starts afresh.
+pub struct Cache(PathBuf);
+
+impl Cache {
+    pub fn of(source: &str, config: &Config) -> Self {
+        let name = format!("{:016x}.json", xxh3_64(source.as_bytes()));
+        Self(config.server.data_dir.join("models").join(name))
+    }
+
+    pub fn read(&self) -> Option<Vec<u8>> {
+        fs::read(&self.0).ok()
+    }
+
+    /// A failure only costs the next start its head start.
+    pub fn write(&self, bytes: &[u8]) {
+        if let Err(error) = self.replace(bytes) {
+            tracing::info!(%error, file = %self.0.display(), "a list of models can't be cached");
+        }
+    }
+
+    fn replace(&self, bytes: &[u8]) -> io::Result<()> {
+        self.0.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let draft = self.0.with_extension(process::id().to_string());
+        fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, &self.0))
+    }
+}

@@ -1,0 +1,175 @@
+//! Finds out which models the providers have, from their own lists and from a catalog.
+//!
+//! No request waits for this. What it finds goes to each provider's `known`.
+
+mod cache;
+mod catalog;
+mod fetch;
+mod list;
+
+use std::collections::HashMap;
+use std::fs;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use self::cache::Cache;
+use self::fetch::Miss;
+use super::{Background, Upstream};
+use crate::config::{CatalogSource, Config, Informant, Listing, Provider, Url};
+
+/// The wait after a first failure. It doubles, up to the time between refreshes.
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+const TIDY_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Discovery {
+    upstream: Arc<Upstream>,
+    /// When each source last answered, so that a reload asks only those that are new or due.
+    answered: Mutex<HashMap<String, Instant>>,
+}
+
+impl Discovery {
+    /// Reads what is on disk at once, and leaves the network to the background.
+    pub fn start(config: &Config, upstream: Arc<Upstream>, background: &Background) {
+        restore(config);
+        let discovery = Arc::new(Self { upstream, answered: Mutex::default() });
+        background.run(move |config| discovery.clone().run(config));
+    }
+
+    async fn run(self: Arc<Self>, config: Arc<Config>) {
+        restore(&config);
+        let asked = || config.providers.iter().filter(|provider| provider.discovery.enabled);
+        let mut sources: Vec<_> = asked().map(|provider| with_keys(provider)).collect();
+        sources.extend(config.catalog.as_ref().map(|catalog| catalog.source.to_string()));
+        self.answered.lock().retain(|source, _| sources.contains(source));
+
+        let mut jobs = JoinSet::new();
+        for provider in asked() {
+            jobs.spawn(self.clone().follow_provider(provider.clone(), config.clone()));
+        }
+        jobs.spawn(self.clone().follow_catalog(config.clone()));
+        loop {
+            sleep(TIDY_INTERVAL).await;
+            let now = SystemTime::now();
+            config.providers.iter().for_each(|provider| provider.known.forget_old_windows(now));
+        }
+    }
+
+    async fn follow_provider(self: Arc<Self>, provider: Arc<Provider>, config: Arc<Config>) {
+        let what = format!("the list of {}'s models", provider.name);
+        let ask = || self.ask_provider(&provider, &config);
+        self.repeat(with_keys(&provider), &what, provider.discovery.refresh, ask).await;
+    }
+
+    async fn ask_provider(&self, provider: &Arc<Provider>, config: &Config) -> Result<(), String> {
+        let name = &*provider.name;
+        match fetch::models(&self.upstream, provider).await {
+            Ok(listing) => {
+                let count = listing.len();
+                if let Ok(bytes) = serde_json::to_vec(&listing) {
+                    Cache::of(&source(provider), config).write(&bytes);
+                }
+                provider.known.hear(Informant::Provider, listing);
+                tracing::info!(provider = name, count, "models discovered");
+            }
+            Err(Miss::NoList) => tracing::debug!(provider = name, "it doesn't list its models"),
+            Err(Miss::Refused(status)) => return Err(format!("it answered {status}")),
+            Err(Miss::Failed(why)) => return Err(why),
+        }
+        Ok(())
+    }
+
+    async fn follow_catalog(self: Arc<Self>, config: Arc<Config>) {
+        let Some(catalog) = &config.catalog else { return };
+        let read = || async {
+            match &catalog.source {
+                CatalogSource::File(path) => {
+                    catalog::apply(&fs::read(path).map_err(|error| error.to_string())?, &config)?
+                }
+                CatalogSource::Url(url) => {
+                    let text = self.download(url, &config).await?;
+                    catalog::apply(&text, &config)?;
+                    Cache::of(&catalog.source.to_string(), &config).write(&text);
+                }
+            }
+            tracing::info!("catalog read");
+            Ok(())
+        };
+        self.repeat(catalog.source.to_string(), "the catalog", catalog.refresh, read).await;
+    }
+
+    async fn download(&self, url: &Url, config: &Config) -> Result<bytes::Bytes, String> {
+        let reply = self.upstream.get(url, config, fetch::BOUNDS).await?;
+        match reply.status {
+            200 => Ok(reply.body),
+            status => Err(format!("{} answered {status}", url.origin.authority)),
+        }
+    }
+
+    /// Reads a source every `refresh`, and sooner after a failure. The last good answer stays.
+    async fn repeat<F: Future<Output = Result<(), String>>>(
+        &self,
+        source: String,
+        what: &str,
+        refresh: Duration,
+        read: impl Fn() -> F,
+    ) {
+        let mut retry = FIRST_RETRY;
+        loop {
+            let last = self.answered.lock().get(&source).copied();
+            sleep_until(last.map_or_else(Instant::now, |last| last + refresh)).await;
+            match read().await {
+                Ok(()) => {
+                    self.answered.lock().insert(source.clone(), Instant::now());
+                    retry = FIRST_RETRY;
+                }
+                Err(why) => {
+                    if retry == FIRST_RETRY {
+                        tracing::warn!("{what} can't be read, and will be tried again: {why}");
+                    }
+                    sleep(retry.min(refresh)).await;
+                    retry = retry.saturating_mul(2);
+                }
+            }
+        }
+    }
+}
+
+/// Fills in what the disk has: the cached lists, and the catalog.
+fn restore(config: &Config) {
+    for provider in &config.providers {
+        if provider.discovery.enabled
+            && provider.known.discovered().is_empty()
+            && let Some(bytes) = Cache::of(&source(provider), config).read()
+            && let Ok(listing) = serde_json::from_slice(&bytes)
+        {
+            provider.known.hear(Informant::Provider, listing);
+        }
+        if config.catalog.is_none() {
+            provider.known.hear(Informant::Catalog, Listing::new());
+        }
+    }
+    let text = config.catalog.as_ref().and_then(|catalog| match &catalog.source {
+        CatalogSource::File(path) => fs::read(path).ok(),
+        CatalogSource::Url(_) => Cache::of(&catalog.source.to_string(), config).read(),
+    });
+    // What is wrong with it is reported when it is next refreshed.
+    _ = text.map(|text| catalog::apply(&text, config));
+}
+
+fn source(provider: &Provider) -> String {
+    let place = provider.endpoints.first().map(|it| (&it.origin.authority, it.target("")));
+    format!("{} {place:?}", provider.name)
+}
+
+/// Other keys may see other models.
+fn with_keys(provider: &Provider) -> String {
+    let keys = provider.keys.iter().fold(0, |all, key| all ^ key.fingerprint);
+    format!("{} {keys}", source(provider))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,111 @@
+//! Whether a prompt suits a target, and how much output there is room for.
+
+use std::time::UNIX_EPOCH;
+
+use super::Target;
+use super::leg::Leg;
+use crate::admission::{Failure, Time, Verdict};
+use crate::wire::{Fault, FaultKind, Prompt};
+
+/// With less room than this for the answer, a prompt doesn't fit.
+const USEFUL_OUTPUT: u64 = 256;
+/// No less than what a format that must state a limit asks for, when the client states none.
+const IMPLIED_OUTPUT: u64 = 8192;
+
+/// From best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    Good,
+    /// An estimate or a list may be wrong, so it is still better than nothing.
+    Doubtful,
+    Impossible,
+}
+
+impl Target {
+    /// The most output to ask for: what the model gives, and what its window has left.
+    pub fn max_output(&self, prompt: &Prompt, asked: Option<u64>) -> Option<u64> {
+        let most = self.settings.max_output;
+        let wanted = asked.or(most).unwrap_or(IMPLIED_OUTPUT);
+        // Where the prompt seems not to fit, the provider's own count is the better guide.
+        let room = self.room(prompt).filter(|room| (USEFUL_OUTPUT..wanted).contains(room));
+        room.into_iter().chain(most).min()
+    }
+
+    /// What is left of the window after the prompt and a margin. `None` if that is unknown.
+    fn room(&self, prompt: &Prompt) -> Option<u64> {
+        let window = self.settings.context_window?;
+        let tokens = self.settings.gauge.tokens(prompt);
+        let margin = self.provider.context_margin.unwrap_or(tokens / 20 + 32);
+        Some(window.saturating_sub(tokens).saturating_sub(margin))
+    }
+
+    fn fit(&self, prompt: &Prompt, asked: Option<u64>) -> Fit {
+        let settings = &self.settings;
+        let needed = asked.map_or(USEFUL_OUTPUT, |asked| asked.clamp(1, USEFUL_OUTPUT));
+        if settings.context_window.is_some_and(|window| settings.gauge.at_least(prompt) > window) {
+            Fit::Impossible
+        } else if self.lacks(prompt).is_some() || self.room(prompt).is_some_and(|it| it < needed) {
+            Fit::Doubtful
+        } else {
+            Fit::Good
+        }
+    }
+
+    fn lacks(&self, prompt: &Prompt) -> Option<&'static str> {
+        let tools = prompt.has_tools() && self.settings.tools == Some(false);
+        let images = prompt.has_images() && self.settings.vision == Some(false);
+        tools.then_some("tools").or(images.then_some("images"))
+    }
+
+    /// Only a prompt that fits `nowhere` is a reason to make the client compact.
+    fn misfit(&self, prompt: &Prompt, nowhere: bool) -> Fault {
+        if let Some(what) = self.lacks(prompt).filter(|_| !nowhere) {
+            return Fault::new(FaultKind::Invalid, format!("{self} takes no {what}."));
+        }
+        let (limit, sent) = (self.settings.context_window, self.settings.gauge.tokens(prompt));
+        let message = format!(
+            "The prompt has about {sent} tokens, which exceeds the context window of {self}: its \
+             maximum context length is {} tokens. Shorten it, or use a larger model.",
+            limit.unwrap_or_default()
+        );
+        let overflow = FaultKind::ContextOverflow { limit, sent: Some(sent) };
+        Fault::new(if nowhere { overflow } else { FaultKind::TooLarge }, message)
+    }
+}
+
+/// Rules out each target that suits the prompt less than another, and all if it surely fits none.
+pub fn screen(legs: &mut [Leg], prompt: &Prompt, asked: Option<u64>) {
+    let best = legs.iter().map(|leg| leg.target.fit(prompt, asked)).min();
+    if best == Some(Fit::Impossible) {
+        let roomiest = legs.iter().max_by_key(|leg| leg.target.settings.context_window);
+        if let Some(why) = roomiest.map(|leg| leg.target.misfit(prompt, true)) {
+            legs.iter_mut().for_each(|leg| leg.rule_out(why.clone()));
+        }
+    } else if legs.len() > 1 {
+        for leg in legs.iter_mut().filter(|leg| Some(leg.target.fit(prompt, asked)) > best) {
+            leg.rule_out(leg.target.misfit(prompt, false));
+        }
+    }
+}
+
+/// What a target's replies teach about its model.
+impl Target {
+    /// It has answered `prompt`, and counted `tokens` in it.
+    pub fn note_usage(&self, prompt: &Prompt, tokens: u64) {
+        self.settings.gauge.correct(prompt, tokens);
+        if self.settings.context_window.is_some_and(|window| tokens > window) {
+            self.provider.known.doubt_window(&self.model);
+        }
+    }
+
+    pub fn note_failure(&self, failure: &Failure, now: Time) {
+        // A tier's limit is worded as an overflow too, but it is the key's.
+        if let FaultKind::ContextOverflow { limit: Some(limit @ USEFUL_OUTPUT..), .. } =
+            failure.fault.kind
+            && !matches!(failure.verdict, Verdict::TooLargeForTier { .. })
+            && self.provider.health.learning
+        {
+            self.provider.known.learn_window(&self.model, limit, UNIX_EPOCH + now.unix());
+        }
+    }
+}
