@@ -206,13 +206,6 @@ impl Journey {
         }
     }
 
-    /// Rules out the plan's target at `target_index`, before the first poll.
-    pub fn exclude(&mut self, target_index: usize, why: Fault) {
-        if let Some(leg) = self.legs.iter_mut().find(|leg| leg.index == target_index) {
-            leg.rule_out(why);
-        }
-    }
-
     /// Rules out the target of a lease with which nothing was sent.
     pub fn unsuitable(&mut self, lease: Lease, why: Fault, now: Time) {
         self.take_back(lease, now);

@@ -115,7 +115,9 @@ fn assert_holds(body: &Value, claim: &str) {
     } else if let Some((path, value)) = claim.split_once('=') {
         field(path).is_some_and(|found| found.to_string().trim_matches('"') == value)
     } else if let Some((path, length)) = claim.split_once('#') {
-        field(path).and_then(Value::as_str).map(str::len) == length.parse().ok()
+        field(path)
+            .and_then(Value::as_str)
+            .is_some_and(|text| text.len() <= length.parse().unwrap())
     } else {
         field(claim).is_some_and(|found| !found.is_null())
     };

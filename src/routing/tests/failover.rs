@@ -182,8 +182,7 @@ fn a_dead_connection_is_no_attempt_but_not_for_ever() {
 fn a_target_that_cannot_take_the_request_costs_nothing() {
     let rig = Rig::with_fallback(1, "limits = { rpm = 1 }");
     let why = Fault::new(FaultKind::Invalid, "no images");
-    let mut request = rig.request("r");
-    request.journey.exclude(1, why.clone());
+    let mut request = rig.request("a/m");
     let Step::Go(go) = request.poll() else { panic!() };
     assert!(go.last_target);
     request.journey.unsuitable(go.lease, why.clone(), rig.now());

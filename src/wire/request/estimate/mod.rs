@@ -12,7 +12,7 @@ use self::text::Pieces;
 use crate::wire::json::Json;
 
 /// How many places are sampled in the conversation, and in each lesser part.
-const SAMPLES: usize = 64;
+const SAMPLES: usize = 48;
 const FEW_SAMPLES: usize = 16;
 /// A document or a recording costs this much, and a token more for so many bytes of its base64.
 const FILE_TOKENS: u64 = 500;
@@ -112,29 +112,48 @@ impl<'a> Walk<'a> {
         }
     }
 
+    #[inline]
     fn content(&mut self, value: Json<'a>) {
-        if value.is_object() {
-            value.entries().for_each(|(name, field)| self.field(name.word(), field, value));
-        } else if value.is_array() {
-            value.items().for_each(|item| self.content(item));
-        } else {
-            self.text.add(value.word());
+        match value.word() {
+            "" => self.parts(value),
+            text => self.text.add(text),
+        }
+    }
+
+    fn parts(&mut self, value: Json<'a>) {
+        for (name, field) in value.entries() {
+            self.field(name.word(), field, value);
+        }
+        for item in value.items() {
+            self.content(item);
         }
     }
 
     /// Takes a field of a message, or of one of its parts. Ids and signatures cost nothing.
+    #[inline]
     fn field(&mut self, name: &str, value: Json<'a>, holder: Json<'a>) {
-        match name {
-            "role" => self.prompt.turns += 1,
-            "text" | "content" | "parts" | "name" | "output" | "tool_calls" | "function"
-            | "function_call" | "functionCall" | "function_response" | "functionResponse"
-            | "refusal" | "code" | "stdout" => self.content(value),
-            "input" | "args" | "arguments" | "response" => {
-                self.prompt.calls += u64::from(name != "response");
+        match name.as_bytes() {
+            b"type" | b"id" | b"call_id" | b"tool_call_id" | b"tool_use_id" => {}
+            b"role" => self.prompt.turns += 1,
+            b"text" | b"content" | b"parts" | b"name" | b"output" | b"tool_calls" | b"function" => {
+                self.content(value);
+            }
+            b"input" | b"args" | b"arguments" => {
+                self.prompt.calls += 1;
                 self.text.add(value.raw());
             }
+            _ => self.rare_field(name, value, holder),
+        }
+    }
+
+    /// Kept apart, so that the loop over the common fields stays small.
+    #[inline(never)]
+    fn rare_field(&mut self, name: &str, value: Json<'a>, holder: Json<'a>) {
+        match name {
+            "function_call" | "functionCall" | "function_response" | "functionResponse"
+            | "refusal" | "code" | "stdout" => self.content(value),
+            "response" => self.text.add(value.raw()),
             "thinking" | "reasoning" | "reasoning_content" => self.reasoning.add(value.word()),
-            "type" | "id" => {}
             _ if value.is_empty() => {}
             "image_url" => self.image(value.get("url").or(value).word()),
             "images" => value.items().for_each(|image| self.image(image.word())),

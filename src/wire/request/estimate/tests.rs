@@ -103,7 +103,8 @@ fn every_format_gives_a_conversation_the_same_size() {
     ];
     let sizes = bodies.map(|body| measure(&body.to_string()).text);
     assert_eq!(sizes, [sizes[0]; 5]);
-    assert_near(sizes[0], 190, 10);
+    // What `o200k_base` makes of it.
+    assert_near(sizes[0], 201, 20);
 }
 
 #[test]

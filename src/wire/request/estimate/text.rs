@@ -7,12 +7,15 @@
 const SAMPLE: usize = 32;
 
 /// The kinds of character, which index [`PAIRS`].
-const LOWER: u8 = 0;
-const UPPER: u8 = 1;
-const DIGIT: u8 = 2;
-const SPACE: u8 = 3;
-const LINE: u8 = 4;
-const MARK: u8 = 5;
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Lower,
+    Upper,
+    Digit,
+    Space,
+    Line,
+    Mark,
+}
 
 /// Hundredths of a token for a character (the column) after another (the row). A least-squares
 /// fit to the `o200k_base` vocabulary, on English prose, Markdown, source code and TOML.
@@ -27,17 +30,17 @@ const PAIRS: [[u8; 6]; 6] = [
 /// The most for a sign that repeats the one before: rules and padding merge into long tokens.
 const REPEAT: u8 = 2;
 
-const KINDS: [u8; 128] = {
-    let mut kinds = [MARK; 128];
+const KINDS: [Kind; 128] = {
+    let mut kinds = [Kind::Mark; 128];
     let mut byte = 0_u8;
     while byte < 128 {
         kinds[byte as usize] = match byte {
-            b'a'..=b'z' => LOWER,
-            b'A'..=b'Z' => UPPER,
-            b'0'..=b'9' => DIGIT,
-            b' ' | b'\t' => SPACE,
-            b'\n' | b'\r' => LINE,
-            _ => MARK,
+            b'a'..=b'z' => Kind::Lower,
+            b'A'..=b'Z' => Kind::Upper,
+            b'0'..=b'9' => Kind::Digit,
+            b' ' | b'\t' => Kind::Space,
+            b'\n' | b'\r' => Kind::Line,
+            _ => Kind::Mark,
         };
         byte += 1;
     }
@@ -103,36 +106,46 @@ fn sample<const COMPACT: bool>(pieces: &[&str], bytes: usize, samples: usize) ->
 
 /// The cost of the characters from about `from` to `to`, and how many bytes they take.
 fn weigh<const COMPACT: bool>(text: &[u8], from: usize, to: usize) -> (u64, usize) {
-    let (mut last, mut last_kind, mut at) = (u32::from(b' '), SPACE, from);
+    let (mut last, mut last_kind, mut at) = (u32::from(b' '), Kind::Space, from);
     if from > 0 {
         let before = character_start(text, from - 1);
         let (code, length) = character(text, before);
         (last, last_kind, at) = (code, kind(code), before + length);
     }
     let (began, mut cost) = (at, 0);
-    while at < to {
-        let (code, length) = character(text, at);
-        let kind = kind(code);
-        at += length;
-        if COMPACT && matches!(kind, SPACE | LINE) && last_kind == MARK {
+    let stretch = text.get(..to).unwrap_or(text);
+    while let Some(&byte) = stretch.get(at) {
+        let (code, kind, price) = if byte.is_ascii() && byte != b'\\' {
+            let kind = KINDS[usize::from(byte)];
+            at += 1;
+            (u32::from(byte), kind, pair(last_kind, kind))
+        } else {
+            let (code, length) = character(text, at);
+            let kind = kind(code);
+            at += length;
+            (code, kind, if code < 0x80 { pair(last_kind, kind) } else { beyond_ascii(code) })
+        };
+        if COMPACT && matches!(kind, Kind::Space | Kind::Line) && last_kind == Kind::Mark {
             continue;
         }
-        let usual = match code {
-            ..0x80 => PAIRS[usize::from(last_kind)][usize::from(kind)],
-            _ => beyond_ascii(code),
-        };
-        cost += u64::from(if (code == last) & (kind >= SPACE) { REPEAT } else { usual });
+        cost +=
+            u64::from(if code == last && kind as u8 >= Kind::Space as u8 { REPEAT } else { price });
         (last, last_kind) = (code, kind);
     }
     (cost, at - began)
 }
 
 #[inline]
-fn kind(code: u32) -> u8 {
+fn pair(first: Kind, second: Kind) -> u8 {
+    PAIRS[first as usize][second as usize]
+}
+
+#[inline]
+fn kind(code: u32) -> Kind {
     match KINDS.get(code as usize) {
         Some(kind) => *kind,
-        None if (0x2000..0x2E80).contains(&code) => MARK,
-        None => LOWER,
+        None if (0x2000..0x2E80).contains(&code) => Kind::Mark,
+        None => Kind::Lower,
     }
 }
 
