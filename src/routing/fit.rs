@@ -35,7 +35,7 @@ impl Target {
     fn room(&self, prompt: &Prompt) -> Option<u64> {
         let window = self.settings.context_window?;
         let tokens = self.settings.gauge.tokens(prompt);
-        let margin = self.provider.context_margin.unwrap_or(tokens / 20 + 32);
+        let margin = self.provider.context_margin.unwrap_or(tokens / 10 + 32);
         Some(window.saturating_sub(tokens).saturating_sub(margin))
     }
 

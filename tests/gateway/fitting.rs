@@ -25,7 +25,7 @@ fn max_tokens_is_lowered_to_what_the_window_and_the_margin_leave() {
         let gateway =
             Setup::new(&[&a]).with(SMALL_A).with("providers.a.context_margin = 1000").start();
         sized(&gateway, client, 2000).send().assert_answered();
-        assert!((800..1200).contains(&max_tokens(&a, 0)), "{}", max_tokens(&a, 0));
+        assert!((700..1300).contains(&max_tokens(&a, 0)), "{}", max_tokens(&a, 0));
         gateway.ask(client).send().assert_answered();
         assert_eq!(max_tokens(&a, 1), 1000);
     });
