@@ -132,6 +132,11 @@ pub trait UpstreamFormat: Sync {
         false
     }
 
+    /// Whether its streams are in Amazon's binary framing.
+    fn streams_binary(&self) -> bool {
+        false
+    }
+
     /// A field name that marks an event as carrying a call's arguments.
     fn arguments_field(&self) -> &'static str;
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 
 use super::codec::UpstreamFormat;
-use super::{anthropic, chat, gemini, ollama, responses};
+use super::{anthropic, bedrock, chat, gemini, ollama, responses};
 
 /// A way to ask a model for a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -21,11 +21,13 @@ pub enum Format {
     Gemini,
     /// Ollama's own API.
     Ollama,
+    /// Amazon Bedrock's Converse. Only providers speak it.
+    Bedrock,
 }
 
 impl Format {
-    pub const ALL: [Self; 5] =
-        [Self::Chat, Self::Responses, Self::Anthropic, Self::Gemini, Self::Ollama];
+    pub const ALL: [Self; 6] =
+        [Self::Chat, Self::Responses, Self::Anthropic, Self::Gemini, Self::Ollama, Self::Bedrock];
 
     /// The name in a config file.
     pub fn name(self) -> &'static str {
@@ -35,6 +37,7 @@ impl Format {
             Self::Anthropic => "anthropic",
             Self::Gemini => "gemini",
             Self::Ollama => "ollama",
+            Self::Bedrock => "bedrock",
         }
     }
 
@@ -43,6 +46,7 @@ impl Format {
         match self {
             Self::Gemini => "/v1beta",
             Self::Ollama => "/api",
+            Self::Bedrock => "",
             _ => "/v1",
         }
     }
@@ -54,6 +58,7 @@ impl Format {
             Self::Anthropic => &anthropic::Anthropic,
             Self::Gemini => &gemini::Gemini::Whole,
             Self::Ollama => &ollama::Ollama::Chat,
+            Self::Bedrock => &bedrock::Bedrock,
         }
     }
 }

@@ -4,11 +4,13 @@
 //! implements the traits of [`codec`], and knows only the [`neutral`] model.
 
 mod anthropic;
+mod bedrock;
 mod chat;
 mod gemini;
 mod ollama;
 mod responses;
 
+mod claude;
 mod codec;
 mod fault;
 mod format;

@@ -1,24 +1,17 @@
 //! A Messages reply, streamed or whole, into events.
 
 use super::decode_request::seal;
+use crate::wire::claude::OpenBlocks;
 use crate::wire::codec::ReplyDecoder;
-use crate::wire::json::{Json, Text};
-use crate::wire::neutral::{Event, Seal, SealKind, Stop};
+use crate::wire::json::Json;
+use crate::wire::neutral::{Event, Stop};
 use crate::wire::{Format, Usage};
 
 type Emit<'e> = &'e mut dyn FnMut(Event<'_>);
 
-/// More than any signature needs.
-const MAX_SIGNATURE: usize = 4 << 20;
-const MAX_OPEN_CALLS: usize = 1024;
-
 #[derive(Default)]
 pub struct Decoder {
-    /// The block index and the number of each call that is still open.
-    open_calls: Vec<(Option<u64>, usize)>,
-    call_count: usize,
-    /// The signature of the open thinking block, which may come in pieces.
-    signature: Text<'static>,
+    blocks: OpenBlocks,
     /// Its `input` is without the cache counts, as the format has it.
     usage: Usage,
 }
@@ -29,7 +22,7 @@ impl ReplyDecoder for Decoder {
         match Some(event.get("type").word()).filter(|kind| !kind.is_empty()).unwrap_or(name) {
             "content_block_delta" => self.delta(event.get("delta"), event, emit),
             "content_block_start" => self.open(event.get("content_block"), index(), emit),
-            "content_block_stop" => self.close(index(), emit),
+            "content_block_stop" => self.blocks.close(index(), Format::Anthropic, emit),
             "message_start" => self.message(event.get("message"), emit),
             "message_delta" => {
                 self.usage(event.get("usage"), emit);
@@ -54,7 +47,7 @@ impl Decoder {
         self.usage(message.get("usage"), emit);
         for block in message.get("content").items() {
             self.open(block, None, emit);
-            self.close(None, emit);
+            self.blocks.close(None, Format::Anthropic, emit);
         }
         stop(message, emit);
     }
@@ -65,20 +58,10 @@ impl Decoder {
             "text" => emit(Event::Text(text("text"))),
             "thinking" => {
                 emit(Event::Reasoning(text("thinking")));
-                self.signature = text("signature").into_owned();
+                self.blocks.sign(&text("signature"));
             }
             "redacted_thinking" => seal(block).into_iter().for_each(|seal| emit(Event::Seal(seal))),
-            "tool_use" => {
-                let (call, input) = (self.call_count, block.get("input"));
-                self.call_count += 1;
-                if self.open_calls.len() < MAX_OPEN_CALLS {
-                    self.open_calls.push((index, call));
-                }
-                emit(Event::Call { id: text("id"), name: text("name") });
-                if !input.is_empty() {
-                    emit(Event::Arguments { call, piece: Text::plain(input.compact()) });
-                }
-            }
+            "tool_use" => self.blocks.open_call(block, "id", index, emit),
             _ => emit(Event::Foreign),
         }
     }
@@ -88,26 +71,11 @@ impl Decoder {
         match delta.get("type").word() {
             "text_delta" => emit(Event::Text(text("text"))),
             "thinking_delta" => emit(Event::Reasoning(text("thinking"))),
-            "signature_delta" if self.signature.raw().len() < MAX_SIGNATURE => {
-                self.signature.push(&text("signature"));
-            }
+            "signature_delta" => self.blocks.sign(&text("signature")),
             "input_json_delta" => {
-                let index = event.get("index").count();
-                if let Some(&(_, call)) = self.open_calls.iter().rfind(|(open, _)| *open == index) {
-                    emit(Event::Arguments { call, piece: text("partial_json") });
-                }
+                self.blocks.arguments(event.get("index").count(), text("partial_json"), emit)
             }
             _ => {}
-        }
-    }
-
-    fn close(&mut self, index: Option<u64>, emit: Emit<'_>) {
-        if !self.signature.is_empty() {
-            let data = std::mem::take(&mut self.signature);
-            emit(Event::Seal(Seal::read(data, Format::Anthropic, SealKind::Signature)));
-        }
-        if let Some(at) = self.open_calls.iter().rposition(|(open, _)| *open == index) {
-            emit(Event::CallEnd { call: self.open_calls.remove(at).1 });
         }
     }
 

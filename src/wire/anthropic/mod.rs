@@ -17,9 +17,6 @@ use super::neutral::{Reply, Request};
 use super::request::{Destination, Dropped, IdRule, read};
 use super::{Fault, Format};
 
-/// The smallest budget for thinking.
-const MIN_BUDGET: u64 = 1024;
-
 pub struct Anthropic;
 
 impl ClientFormat for Anthropic {
@@ -133,10 +130,4 @@ impl UpstreamFormat for Anthropic {
     fn arguments_field(&self) -> &'static str {
         "input_json_delta"
     }
-}
-
-/// A thinking budget that fits under `max_tokens` and leaves some of it for the answer.
-fn budget_within(budget: u64, max_tokens: u64) -> Option<u64> {
-    let fitted = if budget < max_tokens { budget } else { (max_tokens / 4 * 3).max(MIN_BUDGET) };
-    (fitted < max_tokens).then_some(fitted)
 }

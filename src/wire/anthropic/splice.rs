@@ -1,5 +1,6 @@
 //! What changes in a Messages request that goes to a provider of the same format.
 
+use crate::wire::claude::budget_within;
 use crate::wire::json::{Edits, Json};
 use crate::wire::neutral::Seal;
 use crate::wire::quirks::ReasoningField;
@@ -65,8 +66,7 @@ fn fit_thinking(
 ) {
     let budget = body.get("thinking").get("budget_tokens");
     let lowered = to.lowered(body.get("max_tokens").count());
-    let fitted =
-        budget.count().zip(lowered).map(|(budget, most)| super::budget_within(budget, most));
+    let fitted = budget.count().zip(lowered).map(|(budget, most)| budget_within(budget, most));
     if to.omit.reasoning_switch || fitted == Some(None) || (!budget.is_null() && !may_think) {
         dropped.add_if("thinking", edits.remove(body, "thinking"));
         // Clearing old thinking is refused when thinking is off.

@@ -1,9 +1,11 @@
 //! Cuts a body into events, wherever its reads happen to end.
 
+mod amazon;
 mod inflate;
 mod sse;
 mod values;
 
+pub use amazon::starts_message;
 pub use inflate::{InflateError, Inflater};
 pub use sse::{write_event, write_typed_event};
 
@@ -23,6 +25,7 @@ pub enum Deframer {
     Sse(sse::SseReader),
     /// One JSON object, a line of JSON for each event, or an array of events.
     Json(values::ValueReader),
+    Amazon(amazon::MessageReader),
 }
 
 impl Deframer {
@@ -30,6 +33,7 @@ impl Deframer {
     pub fn sniff(first: u8) -> Self {
         match first {
             b'{' | b'[' => Self::Json(Default::default()),
+            _ if starts_message(first) => Self::Amazon(Default::default()),
             _ => Self::Sse(Default::default()),
         }
     }
@@ -38,6 +42,7 @@ impl Deframer {
         match self {
             Self::Sse(reader) => reader.feed(bytes, on_frame),
             Self::Json(reader) => reader.feed(bytes, on_frame),
+            Self::Amazon(reader) => reader.feed(bytes, on_frame),
         }
     }
 
@@ -48,11 +53,17 @@ impl Deframer {
         }
     }
 
+    /// Whether a checksum has failed, after which nothing more is read.
+    pub fn is_damaged(&self) -> bool {
+        matches!(self, Self::Amazon(reader) if reader.is_damaged())
+    }
+
     /// How many bytes of an unfinished event are held.
     pub fn held(&self) -> usize {
         match self {
             Self::Sse(reader) => reader.held(),
             Self::Json(reader) => reader.held(),
+            Self::Amazon(reader) => reader.held(),
         }
     }
 }

@@ -18,7 +18,7 @@ pub use progress::{Progress, ReplyError};
 
 use super::Format;
 use super::codec::{ReplyDecoder, UpstreamFormat};
-use super::framing::{Deframer, Frame, MAX_EVENT};
+use super::framing::{Deframer, Frame, MAX_EVENT, starts_message};
 use super::json::{Json, Tape};
 use super::neutral::Event;
 
@@ -64,7 +64,10 @@ impl ReplyReader {
     pub fn feed(&mut self, mut bytes: &[u8], output: &mut Output) {
         if matches!(self.body, Body::Unknown) {
             // Bytes that aren't ASCII can only be a byte order mark.
-            let Some(start) = bytes.iter().position(u8::is_ascii_graphic) else { return };
+            let is_binary = self.events.upstream.streams_binary();
+            let begins =
+                |byte: &u8| byte.is_ascii_graphic() || (is_binary && starts_message(*byte));
+            let Some(start) = bytes.iter().position(begins) else { return };
             bytes = &bytes[start..];
             self.begin(Deframer::sniff(bytes[0]), output);
         }
@@ -72,6 +75,9 @@ impl ReplyReader {
             Body::Unknown => 0,
             Body::Framed(frames) => {
                 frames.feed(bytes, &mut |frame| self.events.take(frame, output));
+                if frames.is_damaged() && !self.events.progress.is_over() {
+                    self.events.progress.fail(ReplyError::Damaged);
+                }
                 frames.held()
             }
             Body::Whole(body) => {

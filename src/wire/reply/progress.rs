@@ -17,6 +17,8 @@ pub enum ReplyError {
     Unreadable,
     #[error("ended its reply before it was complete")]
     Cut,
+    #[error("sent an event whose length or checksum is wrong")]
+    Damaged,
     #[error("sent an unreadable event inside a tool call")]
     BrokenCall,
     #[error("sent a reply or an event that is too large to hold")]

@@ -4,17 +4,21 @@ use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use super::bedrock_requests::CLAUDE;
 use super::formats::{Answer, Said, rules, string};
 use super::kit::*;
-use crate::wire::{FaultKind, Format};
+use crate::wire::{Destination, FaultKind, Format};
 
 /// The only things for which a recorded request may be refused: the target has no such thing.
 const UNTRANSLATABLE: &[&str] =
     &["file_id", "container_upload", "audio", "n", "cachedContent", "fileData"];
 const NOT_IN_OLLAMA: &[&str] =
     &["document file", "document URL", "image URL", "audio URL", "video"];
+/// Converse fetches nothing from the web.
+const NOT_IN_BEDROCK: &[&str] = &["document URL", "image URL", "audio URL", "video"];
 
 /// Runs `check` on each exchange, and then fails with the names of all that it failed on.
 fn for_each_exchange(check: impl Fn(Format, &Value)) {
@@ -38,9 +42,17 @@ fn for_each_exchange(check: impl Fn(Format, &Value)) {
     assert!(failed.is_empty(), "failed: {failed:#?}");
 }
 
+fn client_request(format: Format, exchange: &Value) -> Option<&Value> {
+    exchange["request"].get("body").filter(|_| Format::CLIENTS.contains(&format))
+}
+
 fn check_replies(cut: impl Fn(&[u8]) -> Vec<&[u8]>) {
     for_each_exchange(|provider, exchange| {
-        let pieces = cut(string(&exchange["response"]["body"]).as_bytes());
+        let body = match exchange["response"]["body_base64"].as_str() {
+            Some(binary) => BASE64_STANDARD.decode(binary).unwrap(),
+            None => string(&exchange["response"]["body"]).into(),
+        };
+        let pieces = cut(&body);
         for (client, stream, relays) in ways(provider) {
             let _note = Note::new(format!("to {client}, stream {stream}, relays {relays}"));
             let mut replay = Replay { relays, ..Replay::new(audience(client, stream)) };
@@ -97,19 +109,26 @@ fn every_reply_survives_random_splits() {
 #[test]
 fn every_request_translates_into_every_other_format() {
     for_each_exchange(|client, exchange| {
-        let Some(body) = exchange["request"].get("body") else { return };
+        let Some(body) = client_request(client, exchange) else { return };
         let is_invalid = exchange["response"]["status"] != 200;
         let mut outlines = Vec::new();
-        for provider in others(client) {
+        for provider in others(client).chain([Format::Bedrock]) {
             match try_send(client, body, &to(provider)) {
                 Ok(sent) => {
                     assert_eq!(sent.text, send(client, body, &to(provider)).text);
-                    outlines.push((sent.prompt.tools.len(), calls_and_media(&sent.prompt.said)));
+                    // Converse needs tools beside past calls, even if the client offers none.
+                    let has_stand_ins = provider == Format::Bedrock && body.get("tools").is_none();
+                    let tools = if has_stand_ins { 0 } else { sent.prompt.tools.len() };
+                    outlines.push((tools, calls_and_media(&sent.prompt.said)));
                 }
                 Err(fault) => {
                     assert_eq!(fault.kind, FaultKind::Invalid);
                     let what = fault.param.as_deref().unwrap_or_default();
-                    let is_lacking = provider == Format::Ollama && NOT_IN_OLLAMA.contains(&what);
+                    let is_lacking = match provider {
+                        Format::Ollama => NOT_IN_OLLAMA.contains(&what),
+                        Format::Bedrock => NOT_IN_BEDROCK.contains(&what),
+                        _ => false,
+                    };
                     assert!(
                         is_invalid || is_lacking || UNTRANSLATABLE.contains(&what),
                         "to {provider}: {fault}"
@@ -121,6 +140,19 @@ fn every_request_translates_into_every_other_format() {
     });
 }
 
+/// Only Claude is sent thinking and cache points.
+#[test]
+fn every_request_that_converse_takes_also_suits_claude_behind_it() {
+    let quirks = quirks("cache_markers = true");
+    let claude = Destination { model: CLAUDE, quirks: &quirks, ..to(Format::Bedrock) };
+    for_each_exchange(|client, exchange| {
+        let Some(body) = client_request(client, exchange) else { return };
+        let said =
+            |to: &Destination<'_>| try_send(client, body, to).ok().map(|sent| sent.prompt.said);
+        assert_eq!(said(&claude), said(&to(Format::Bedrock)));
+    });
+}
+
 fn calls_and_media(said: &[Said]) -> (Vec<Said>, usize) {
     let calls = said.iter().filter(|said| matches!(said, Said::Call(..)));
     (calls.cloned().collect(), said.iter().filter(|said| matches!(said, Said::Media(_))).count())
@@ -129,7 +161,7 @@ fn calls_and_media(said: &[Said]) -> (Vec<Said>, usize) {
 #[test]
 fn every_request_keeps_its_fields_in_its_own_format() {
     for_each_exchange(|format, exchange| {
-        let Some(body) = exchange["request"].get("body") else { return };
+        let Some(body) = client_request(format, exchange) else { return };
         let Ok(sent) = try_send(format, body, &to(format)) else {
             return assert_ne!(exchange["response"]["status"], 200);
         };

@@ -157,7 +157,7 @@ fn s11_replies_without_content() {
             assert_eq!((&*answer.text, answer.stop), ("", Some(rules(client).nearest_stop(stop))));
         });
     }
-    for client in Format::ALL {
+    for client in Format::CLIENTS {
         let mut replay = Replay::new(audience(client, true));
         let error = replay.attempt(Gemini, [sse(&[ending("MALFORMED_FUNCTION_CALL")])]);
         assert!(

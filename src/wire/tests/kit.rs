@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use http::HeaderMap;
 use serde_json::Value;
 
-use super::formats::{Answer, Prompt, rules};
+use super::formats::{Answer, Prompt, check_request, rules};
 use crate::wire::request::ToolAliases;
 use crate::wire::*;
 
@@ -15,14 +15,22 @@ pub const INPUT_ESTIMATE: u64 = 7;
 
 static USUAL: LazyLock<Quirks> = LazyLock::new(Quirks::default);
 
+impl Format {
+    /// The formats that clients speak too.
+    pub const CLIENTS: [Self; 5] =
+        [Self::Chat, Self::Responses, Self::Anthropic, Self::Gemini, Self::Ollama];
+}
+
 /// Every client format with every provider format.
 pub fn pairs() -> impl Iterator<Item = (Format, Format)> {
-    Format::ALL.into_iter().flat_map(|client| Format::ALL.map(|provider| (client, provider)))
+    Format::CLIENTS
+        .into_iter()
+        .flat_map(|client| Format::CLIENTS.map(|provider| (client, provider)))
 }
 
 /// The formats other than `format`.
 pub fn others(format: Format) -> impl Iterator<Item = Format> {
-    Format::ALL.into_iter().filter(move |other| *other != format)
+    Format::CLIENTS.into_iter().filter(move |other| *other != format)
 }
 
 pub fn endpoint(path: &str) -> Endpoint {
@@ -61,7 +69,7 @@ pub fn post(path: &str, body: &str, to: &Destination<'_>) -> Result<Sent, Fault>
     let text = String::from_utf8(outgoing.body.into()).unwrap();
     let body = parse(&text);
     let _note = Note::new(format!("sent as {}: {text}", to.format));
-    let prompt = if outgoing.spliced { Prompt::default() } else { rules(to.format).request(&body) };
+    let prompt = if outgoing.spliced { Prompt::default() } else { check_request(to.format, &body) };
     let dropped = outgoing.dropped.list().unwrap_or_default();
     Ok(Sent { text, body, dropped, prompt, aliases: outgoing.aliases })
 }
@@ -190,7 +198,8 @@ pub fn for_every_client(provider: Format, body: &str, mut check: impl FnMut(Form
 
 /// Each client format, whether it streams, and whether the `provider`'s reply is relayed to it.
 pub fn ways(provider: Format) -> impl Iterator<Item = (Format, bool, bool)> {
-    let clients = Format::ALL.map(|client| (client, false)).into_iter().chain([(provider, true)]);
+    let relayed = Format::CLIENTS.contains(&provider).then_some((provider, true));
+    let clients = Format::CLIENTS.map(|client| (client, false)).into_iter().chain(relayed);
     clients.flat_map(|(client, relays)| [true, false].map(|stream| (client, stream, relays)))
 }
 

@@ -4,6 +4,8 @@ mod formats;
 mod kit;
 
 mod agents;
+mod bedrock_replies;
+mod bedrock_requests;
 mod corpus;
 mod gemini_replies;
 mod gemini_requests;

@@ -4,6 +4,7 @@
 //! client would refuse.
 
 mod anthropic;
+mod bedrock;
 mod chat;
 mod gemini;
 mod ollama;
@@ -21,7 +22,13 @@ pub fn rules(format: Format) -> &'static dyn Rules {
         Format::Anthropic => &anthropic::Anthropic,
         Format::Gemini => &gemini::Gemini,
         Format::Ollama => &ollama::Ollama,
+        Format::Bedrock => panic!("no client speaks Converse"),
     }
+}
+
+/// Checks a request as a provider of `format` would.
+pub fn check_request(format: Format, body: &Value) -> Prompt {
+    if format == Format::Bedrock { bedrock::request(body) } else { rules(format).request(body) }
 }
 
 pub trait Rules {

@@ -1,0 +1,97 @@
+//! A Converse reply, streamed or whole, into events.
+
+use crate::wire::claude::OpenBlocks;
+use crate::wire::codec::ReplyDecoder;
+use crate::wire::json::{Json, Text};
+use crate::wire::neutral::{Event, Seal, SealKind, Stop};
+use crate::wire::{Format, Usage};
+
+type Emit<'e> = &'e mut dyn FnMut(Event<'_>);
+
+#[derive(Default)]
+pub struct Decoder {
+    blocks: OpenBlocks,
+    has_stopped: bool,
+}
+
+impl ReplyDecoder for Decoder {
+    fn decode(&mut self, name: &str, event: Json<'_>, emit: Emit<'_>) {
+        let index = || event.get("contentBlockIndex").count();
+        match name {
+            "contentBlockDelta" => self.delta(event.get("delta"), index(), emit),
+            "contentBlockStart" => self.open(event.get("start").get("toolUse"), index(), emit),
+            "contentBlockStop" => self.blocks.close(index(), Format::Bedrock, emit),
+            "messageStart" => emit(Event::Start { id: Text::EMPTY, model: Text::EMPTY }),
+            "messageStop" => self.stop(event, emit),
+            "metadata" => self.end(event, emit),
+            "" if event.get("output").is_object() => self.whole(event, emit),
+            "" | "error" => emit(Event::Error(event.raw())),
+            _ => {}
+        }
+    }
+}
+
+impl Decoder {
+    fn whole(&mut self, reply: Json<'_>, emit: Emit<'_>) {
+        emit(Event::Start { id: Text::EMPTY, model: Text::EMPTY });
+        for block in reply.get("output").get("message").get("content").items() {
+            let cited = block.get("citationsContent").get("content").items();
+            let texts = cited.chain([block]).filter_map(|piece| piece.get("text").text());
+            texts.for_each(|text| emit(Event::Text(text)));
+            let reasoning = block.get("reasoningContent");
+            self.reasoning(reasoning.get("reasoningText").or(reasoning), emit);
+            self.open(block.get("toolUse"), None, emit);
+            self.blocks.close(None, Format::Bedrock, emit);
+        }
+        self.stop(reply, emit);
+        self.end(reply, emit);
+    }
+
+    /// Only calls are announced. Text and reasoning begin with their first delta.
+    fn open(&mut self, tool: Json<'_>, index: Option<u64>, emit: Emit<'_>) {
+        if tool.get("type").word() == "server_tool_use" {
+            emit(Event::Foreign);
+        } else if tool.is_object() {
+            self.blocks.open_call(tool, "toolUseId", index, emit);
+        }
+    }
+
+    fn delta(&mut self, delta: Json<'_>, index: Option<u64>, emit: Emit<'_>) {
+        if let Some(text) = delta.get("text").text() {
+            emit(Event::Text(text));
+        } else if let Some(piece) = delta.get("toolUse").get("input").text() {
+            self.blocks.arguments(index, piece, emit);
+        } else {
+            self.reasoning(delta.get("reasoningContent"), emit);
+        }
+    }
+
+    fn reasoning(&mut self, content: Json<'_>, emit: Emit<'_>) {
+        content.get("text").text().into_iter().for_each(|text| emit(Event::Reasoning(text)));
+        self.blocks.sign(&content.get("signature").text().unwrap_or_default());
+        if let Some(data) = content.get("redactedContent").filled_text() {
+            emit(Event::Seal(Seal { format: Format::Bedrock, kind: SealKind::Encrypted, data }));
+        }
+    }
+
+    fn stop(&mut self, holder: Json<'_>, emit: Emit<'_>) {
+        self.has_stopped = true;
+        emit(match holder.get("stopReason").word() {
+            "guardrail_intervened" | "content_filtered" => Event::Stop(Stop::Filter),
+            "malformed_model_output" | "malformed_tool_use" => Event::stop("error"),
+            reason => Event::stop(reason),
+        });
+    }
+
+    /// A stream's usage comes after its stop reason.
+    fn end(&self, holder: Json<'_>, emit: Emit<'_>) {
+        let count = |name| holder.get("usage").get(name).count().unwrap_or_default();
+        let (cached, cache_write) = (count("cacheReadInputTokens"), count("cacheWriteInputTokens"));
+        let input = count("inputTokens").saturating_add(cached).saturating_add(cache_write);
+        let output = count("outputTokens");
+        emit(Event::Usage(Usage { input, cached, cache_write, output, reasoning: 0 }));
+        if self.has_stopped {
+            emit(Event::Done);
+        }
+    }
+}

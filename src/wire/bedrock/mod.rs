@@ -1,0 +1,51 @@
+//! Amazon Bedrock's Converse, which only providers speak.
+
+mod blocks;
+mod decode_reply;
+mod encode_request;
+mod family;
+mod media;
+
+use std::borrow::Cow;
+
+use super::Fault;
+use super::codec::{ReplyDecoder, UpstreamFormat};
+use super::json::Writer;
+use super::neutral::Request;
+use super::request::{Destination, Dropped, IdRule, path_segment};
+
+pub struct Bedrock;
+
+impl UpstreamFormat for Bedrock {
+    fn path(&self, model: &str, stream: bool) -> Cow<'static, str> {
+        let call = if stream { "converse-stream" } else { "converse" };
+        format!("/model/{}/{call}", path_segment(model)).into()
+    }
+
+    /// Converse also allows `.` and `:`, but Claude behind it doesn't.
+    fn ids(&self) -> IdRule {
+        IdRule::Word
+    }
+
+    fn encode(
+        &self,
+        request: &Request<'_>,
+        to: &Destination<'_>,
+        out: &mut Writer,
+        dropped: &mut Dropped,
+    ) -> Result<(), Fault> {
+        encode_request::encode(request, to, out, dropped)
+    }
+
+    fn decoder(&self) -> Box<dyn ReplyDecoder> {
+        Box::<decode_reply::Decoder>::default()
+    }
+
+    fn streams_binary(&self) -> bool {
+        true
+    }
+
+    fn arguments_field(&self) -> &'static str {
+        "\"toolUse\""
+    }
+}

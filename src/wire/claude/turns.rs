@@ -1,0 +1,98 @@
+//! The conversation as Claude takes it: strict turns, the user first, and no blank text.
+
+use crate::wire::json::{Text, Writer};
+use crate::wire::neutral::{Content, Part, Request, Role};
+use crate::wire::quirks::ReasoningField;
+use crate::wire::request::{Destination, Dropped, read};
+use crate::wire::{Fault, Format};
+
+pub const MAX_MARKERS: usize = 4;
+/// Stands where text is needed, and the client gave none.
+pub const FILLER: &str = ".";
+/// Structured output needs a schema.
+const JSON_ONLY: &str = "Answer with one valid JSON object, and nothing else.";
+
+pub type Turn<'r> = (Role, Vec<&'r Part<'r>>);
+
+/// Whether the model wants its earlier reasoning back, even without a signature.
+pub fn takes_unsigned(to: &Destination<'_>) -> bool {
+    to.quirks.reasoning_field == ReasoningField::ReasoningContent
+}
+
+pub fn turns<'r>(request: &'r Request<'r>, to: &Destination<'_>) -> Vec<Turn<'r>> {
+    request.turns(|part| match &part.content {
+        Content::Reasoning(thought) => {
+            thought.seal.is_some() || (takes_unsigned(to) && !thought.text.is_empty())
+        }
+        _ => is_said(part),
+    })
+}
+
+/// Blank text is refused.
+pub fn is_said(part: &Part<'_>) -> bool {
+    !part.text().is_some_and(Text::is_blank)
+}
+
+/// Hands the system prompt to `write`, unless it is empty.
+pub fn with_system(
+    request: &Request<'_>,
+    format: Format,
+    write: impl FnOnce(&[&Part<'_>]) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let wants_json = request.output.as_ref().is_some_and(|output| output.schema.is_none());
+    let instruction = wants_json.then(|| Part::from(Text::plain(JSON_ONLY)));
+    let parts: Vec<_> =
+        request.split_system().0.iter().chain(&instruction).filter(|part| is_said(part)).collect();
+    if parts.iter().any(|part| part.text().is_none()) {
+        return Err(read::not_in(format, "media in a system prompt"));
+    }
+    if parts.is_empty() { Ok(()) } else { write(&parts) }
+}
+
+/// Writes `messages`. `write_content` gets each turn's parts, and whether it is the last.
+pub fn write_turns(
+    turns: &[Turn<'_>],
+    out: &mut Writer,
+    mut write_content: impl FnMut(&[&Part<'_>], bool, &mut Writer) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    let opener = Part::from(Text::escaped(FILLER));
+    let opening = turns.first().is_none_or(|(role, _)| *role == Role::Assistant);
+    let opening = opening.then(|| (Role::User, vec![&opener]));
+    let count = turns.len() + usize::from(opening.is_some());
+    out.key("messages").try_array(
+        opening.iter().chain(turns).zip(1..),
+        |out, ((role, parts), number)| {
+            out.try_object(|out| {
+                out.field("role", if *role == Role::Assistant { "assistant" } else { "user" })
+                    .key("content");
+                // A prefill may not end in white space.
+                let prefill =
+                    parts.split_last().filter(|_| number == count && *role == Role::Assistant);
+                match prefill.and_then(|(last, before)| Some((last.text()?.decode(), before))) {
+                    Some((text, before)) => {
+                        let trimmed = Part::from(Text::plain(text.trim_end()));
+                        write_content(&[before, &[&trimmed]].concat(), true, out)
+                    }
+                    None => write_content(parts, number == count, out),
+                }
+            })
+        },
+    )
+}
+
+pub fn write_stops(request: &Request<'_>, name: &str, out: &mut Writer, dropped: &mut Dropped) {
+    let stops = request.stop.iter().filter(|stop| !stop.is_blank());
+    dropped.add_if("stop", stops.clone().count() < request.stop.len());
+    if stops.clone().next().is_some() {
+        out.key(name).array(stops, |out, stop| _ = out.value(stop));
+    }
+}
+
+/// Names the settings that neither format has.
+pub fn drop_unknown_settings(request: &Request<'_>, dropped: &mut Dropped) {
+    let sampling = &request.sampling;
+    dropped.add_if("frequency_penalty", sampling.frequency_penalty.is_some());
+    dropped.add_if("presence_penalty", sampling.presence_penalty.is_some());
+    dropped.add_if("seed", sampling.seed.is_some());
+    dropped.add_if("verbosity", request.verbosity.is_some());
+}
