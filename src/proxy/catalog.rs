@@ -3,7 +3,7 @@
 use crate::clients::Caller;
 use crate::config::Config;
 use crate::routing::{self, Plan};
-use crate::wire::{ClientFormat, Fault, ModelCard, Writer};
+use crate::wire::{ClientFormat, Fault, Format, ModelCard, Writer};
 
 pub fn list(config: &Config, caller: &Caller, format: &dyn ClientFormat, out: &mut Writer) {
     let mut names = routing::listed(config);
@@ -21,6 +21,8 @@ pub fn describe(
     format: &dyn ClientFormat,
     out: &mut Writer,
 ) -> Result<(), Fault> {
+    let name =
+        if format.format() == Format::Ollama { routing::untagged(config, name) } else { name };
     caller.check_model(name)?;
     let plan = routing::resolve(config, name)?;
     let owner = plan.targets.first().map_or("", |target| &target.provider.name);

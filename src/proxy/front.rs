@@ -14,7 +14,7 @@ use super::{Gateway, body, catalog};
 use crate::clients::Caller;
 use crate::config::Config;
 use crate::routing::{self, Demand, Journey};
-use crate::wire::{Endpoint, Fault, FaultKind, Incoming, Operation, Writer};
+use crate::wire::{Endpoint, Fault, FaultKind, Format, Incoming, Operation, Writer};
 
 /// Answers a request, whatever happens.
 pub async fn serve(gateway: &Arc<Gateway>, session: &mut Session, record: &mut Record) {
@@ -97,12 +97,22 @@ async fn relay(
     gateway: &Arc<Gateway>,
     config: Arc<Config>,
     caller: &Caller,
-    incoming: Incoming,
+    mut incoming: Incoming,
     purpose: Purpose,
     client: &mut Responder<'_>,
 ) -> Result<(), Fault> {
+    let format = incoming.client.format();
+    if format == Format::Ollama {
+        incoming.model = routing::untagged(&config, &incoming.model).to_owned();
+    }
     caller.check_model(&incoming.model)?;
     let plan = routing::resolve(&config, &incoming.model)?;
+    if purpose == Purpose::Generate
+        && let Some(reply) = incoming.acknowledgement().filter(|_| !plan.prefers(format))
+    {
+        client.whole(reply.into(), None).await;
+        return Ok(());
+    }
     client.record.route = Some(plan.route.clone());
     let demand = Demand {
         client: caller.name(),

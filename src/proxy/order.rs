@@ -71,16 +71,19 @@ impl Order {
             model,
             quirks: &settings.quirks,
             max_output: go.target.max_output(&self.incoming.prompt, self.incoming.max_tokens),
+            context_window: settings.context_window,
             omit: Omit::default(),
             answered,
             recall: Some(self.recall(memory, provider, go.lease.key())),
         };
         go.repairs.iter().for_each(|repair| apply(*repair, &mut to));
         let (path, mut outgoing) = match self.purpose {
-            Purpose::Generate => (
-                to.format.upstream().path(model, self.incoming.stream),
-                self.incoming.prepare(&to)?,
-            ),
+            Purpose::Generate => {
+                let outgoing = self.incoming.prepare(&to)?;
+                let own = self.incoming.client.own_path().filter(|_| outgoing.spliced);
+                let usual = || to.format.upstream().path(model, self.incoming.stream);
+                (own.map_or_else(usual, Into::into), outgoing)
+            }
             Purpose::Forward { path, .. } => (to.path(path), self.incoming.prepare_any(&to)),
         };
         let call = Call {

@@ -12,4 +12,4 @@ mod simulation;
 pub mod tests;
 
 pub use journey::{Demand, Go, Journey, Step};
-pub use plan::{Plan, Target, listed, resolve};
+pub use plan::{Plan, Target, listed, resolve, untagged};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::admission::chance;
 use crate::config::{Config, Model, Provider, Route, RoutePolicy};
-use crate::wire::{Fault, FaultKind};
+use crate::wire::{Fault, FaultKind, Format};
 
 /// Long enough for a Bedrock ARN.
 const LONGEST_NAME: usize = 512;
@@ -66,6 +66,12 @@ impl Plan {
         }
     }
 
+    /// Whether the preferred target serves `format`.
+    pub fn prefers(&self, format: Format) -> bool {
+        let endpoints = self.targets.first().map(|target| &target.provider.endpoints);
+        endpoints.is_some_and(|all| all.iter().any(|endpoint| endpoint.format == format))
+    }
+
     /// A target's rank, which equals share, and its lot among them. Lower goes first.
     pub(super) fn standing(&self, index: usize, seed: u64) -> (usize, f64) {
         let Some(&Some(weight)) = self.weights.get(index) else { return (index, 0.0) };
@@ -89,6 +95,17 @@ pub fn resolve(config: &Config, model: &str) -> Result<Plan, Fault> {
         (Some(route), None) => Ok(Plan::routed(route, model)),
         (None, None) => bare(config, model),
     }
+}
+
+/// The name that an Ollama client means: it adds `:latest` to one that has no tag.
+pub fn untagged<'m>(config: &Config, model: &'m str) -> &'m str {
+    let is_listed = || {
+        let is_it = |name: &str| {
+            name == model || name.split_once('/').is_some_and(|(_, bare)| bare == model)
+        };
+        listed(config).iter().any(|(name, _)| is_it(name))
+    };
+    model.strip_suffix(":latest").filter(|_| !is_listed()).unwrap_or(model)
 }
 
 fn check_name(model: &str) -> Result<(), Fault> {

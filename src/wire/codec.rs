@@ -15,9 +15,14 @@ pub trait ClientFormat: Sync {
     /// Fails, naming the field, on what would change its meaning in another format.
     fn decode<'a>(&self, body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, Fault>;
 
-    /// Whether a provider of the same format can get the client's own body.
-    fn passes_through(&self) -> bool {
-        true
+    /// Where the client's own body goes, if not to the format's usual [`UpstreamFormat::path`].
+    fn own_path(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The reply to a request that has nothing to say, and only asks for `model` to be loaded.
+    fn acknowledge(&self, _body: Json<'_>, _model: &str) -> Option<String> {
+        None
     }
 
     /// Notes what must change in a body that goes to a provider of the same format.

@@ -1,6 +1,6 @@
 use super::*;
 use crate::config::Config;
-use crate::routing::{listed, resolve};
+use crate::routing::{listed, resolve, untagged};
 
 fn config(routes: &str) -> Config {
     let a = provider("a", 1, "models.mine.max_output = 9\nmodels.both.max_output = 9");
@@ -55,4 +55,13 @@ fn the_list_has_exact_routes_and_known_models_once() {
     let mut names: Vec<_> = names.into_iter().map(|(name, _)| name).collect();
     names.sort();
     assert_eq!(names, ["a/both", "a/mine", "b/both", "b/x", "smart"]);
+}
+
+#[test]
+fn ollamas_usual_tag_counts_only_where_the_config_has_it() {
+    let config = config("[routes]\nsmart = ['a/m:latest']\n'own:latest' = ['b/m']");
+    assert_eq!(untagged(&config, "smart:latest"), "smart");
+    for name in ["own:latest", "a/m:latest", "m:latest", "a/m:4b"] {
+        assert_eq!(untagged(&config, name), name);
+    }
 }

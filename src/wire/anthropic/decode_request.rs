@@ -9,6 +9,28 @@ use crate::wire::quirks::Effort;
 use crate::wire::request::{Dropped, read};
 use crate::wire::{Fault, Format};
 
+/// How the types of blocks end that only record what Anthropic's servers did.
+const RECORDS: [&str; 4] = ["_tool_use", "_tool_result", "_tool_listing", "fallback"];
+/// The fields that are read, of one type of block or another.
+const BLOCK_FIELDS: [&str; 16] = [
+    "type",
+    "text",
+    "cache_control",
+    "id",
+    "name",
+    "input",
+    "tool_use_id",
+    "content",
+    "is_error",
+    "thinking",
+    "signature",
+    "data",
+    "source",
+    "title",
+    "context",
+    "tool_name",
+];
+
 pub fn decode<'a>(body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, Fault> {
     let mut request = Request::default();
     let mut system = parts(body.get("system"), dropped)?;
@@ -37,8 +59,16 @@ pub fn decode<'a>(body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, 
             "top_p" => sampling.top_p = read::number(name, value)?,
             "top_k" => sampling.top_k = read::number(name, value)?,
             "stop_sequences" => request.stop = read::texts(name, value)?,
-            "thinking" | "output_config" | "output_format" => {}
-            "metadata" => request.user = value.get("user_id").filled_text(),
+            "thinking" => dropped.add_unread(name, value, &["type", "budget_tokens"]),
+            "output_config" => dropped.add_unread(name, value, &["effort", "format"]),
+            "output_format" => {}
+            "metadata" => {
+                dropped.add_unread(name, value, &["user_id"]);
+                request.user = value.get("user_id").filled_text();
+            }
+            _ if needs_anthropic(name, value) => {
+                return Err(read::only_in(Format::Anthropic, name));
+            }
             "cache_control" => request.cache = Some(value),
             _ => dropped.add(name),
         }
@@ -51,6 +81,16 @@ pub fn decode<'a>(body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, 
     Ok(request)
 }
 
+/// Whether a field leans on what Anthropic's servers keep, or promises what only they can.
+fn needs_anthropic(name: &str, value: Json<'_>) -> bool {
+    match name {
+        "thread" | "compaction" => true,
+        "resumption" => !value.get("token").is_empty(),
+        "inference_geo" => value.word() != "global",
+        _ => false,
+    }
+}
+
 fn message<'a>(message: Json<'a>, dropped: &mut Dropped) -> Result<Message<'a>, Fault> {
     let role = match message.get("role").word() {
         "user" => Role::User,
@@ -58,6 +98,7 @@ fn message<'a>(message: Json<'a>, dropped: &mut Dropped) -> Result<Message<'a>, 
         "system" => Role::System,
         _ => return Err(Fault::field("messages.role", "must be user, assistant or system")),
     };
+    dropped.add_unread("messages", message, &["role", "content"]);
     Ok(Message { role, parts: parts(message.get("content"), dropped)? })
 }
 
@@ -90,35 +131,44 @@ fn add_block<'a>(
             id: text("tool_use_id"),
             name: Text::EMPTY,
             parts: parts(block.get("content"), dropped)?,
-            is_error: block.get("is_error").bool() == Some(true),
+            is_error: block.get("is_error").bool() == Some(true)
+                || block.get("status").word() == "failed",
         }),
         "thinking" | "redacted_thinking" => {
             Content::Reasoning(Reasoning { text: text("thinking"), seal: seal(block) })
         }
         "image" => Content::Media(media(MediaKind::Image, source)?),
         "document" if matches!(source.get("type").word(), "base64" | "url" | "file") => {
-            Content::Media(media(MediaKind::Document, source)?)
+            to.extend(block.get("context").filled_text().map(Part::from));
+            let filename = block.get("title").filled_text();
+            Content::Media(Media { filename, ..media(MediaKind::Document, source)? })
         }
         "document" | "search_result" => {
             let headings = [block.get("title"), block.get("context"), source];
             to.extend(headings.iter().filter_map(|heading| heading.filled_text()).map(Part::from));
             let content = source.get("data").or(source.get("content")).or(block.get("content"));
             to.extend(parts(content, dropped)?);
-            return Ok(());
+            let Some(last) = to.pop() else { return Ok(()) };
+            last.content
         }
         "tool_reference" => Content::Text(Text::escaped(format!(
             "The tool {} is available.",
             text("tool_name").raw()
         ))),
-        "compaction" => Content::Text(text("content")),
-        // The record of what a hosted tool did. What the model made of it is in its text.
-        kind if kind.ends_with("_tool_use") || kind.ends_with("_tool_result") => {
+        "compaction"
+            if !block.get("content").is_empty() || block.get("encrypted_content").is_empty() =>
+        {
+            Content::Text(text("content"))
+        }
+        // What the model made of a hosted tool's work is in its text.
+        kind if RECORDS.iter().any(|ending| kind.ends_with(ending)) => {
             dropped.add(kind);
             return Ok(());
         }
         "" => return Err(Fault::field("content", "must be a string, or a list of typed blocks")),
         kind => return Err(read::only_in(Format::Anthropic, kind)),
     };
+    dropped.add_unread("content", block, &BLOCK_FIELDS);
     to.push(Part { content, cache: block.get("cache_control").present() });
     Ok(())
 }
@@ -143,13 +193,18 @@ fn media(kind: MediaKind, source: Json<'_>) -> Result<Media<'_>, Fault> {
 fn tool<'a>(tool: Json<'a>, dropped: &mut Dropped) -> Option<Result<Tool<'a>, Fault>> {
     let kind = tool.get("type").word();
     // The client runs these, but only Anthropic's models know their arguments.
-    if ["bash_", "text_editor_", "computer_", "memory_"].iter().any(|own| kind.starts_with(own)) {
+    if ["bash_", "text_editor_", "computer_", "browser_", "memory_"]
+        .iter()
+        .any(|own| kind.starts_with(own))
+    {
         return Some(Err(read::only_in(Format::Anthropic, &format!("tools.{kind}"))));
     }
     if !matches!(kind, "" | "custom") {
         dropped.add(&format!("tools.{kind}"));
         return None;
     }
+    let fields = ["type", "name", "description", "input_schema", "strict", "cache_control"];
+    dropped.add_unread("tools", tool, &fields);
     Some(read::text("tools.name", tool.get("name")).map(|name| Tool {
         name: name.into(),
         description: tool.get("description").text(),

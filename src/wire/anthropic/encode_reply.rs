@@ -144,15 +144,18 @@ fn write_block(block: &Block, text: &Text<'_>, seal: Option<&Seal<'_>>, out: &mu
     });
 }
 
-fn write_stop(stop: Option<&Stop>, out: &mut Writer) {
-    let reason = stop.map(|stop| match stop {
+pub fn stop_reason(stop: &Stop) -> &'static str {
+    match stop {
         Stop::End => "end_turn",
         Stop::Sequence(_) => "stop_sequence",
         Stop::Calls => "tool_use",
         Stop::Length => "max_tokens",
         Stop::Filter => "refusal",
-    });
-    out.field("stop_reason", reason).key("stop_sequence");
+    }
+}
+
+fn write_stop(stop: Option<&Stop>, out: &mut Writer) {
+    out.field("stop_reason", stop.map(stop_reason)).key("stop_sequence");
     match stop {
         Some(Stop::Sequence(sequence)) => out.value(sequence),
         _ => out.value(Null),

@@ -20,6 +20,11 @@ pub fn encode(
         request.thinking.filter(|_| claude::takes_unsigned(to) || may_think(request, &turns));
     let (max_tokens, switch) = plan_thinking(thinking, request.max_tokens, to);
     dropped.add_if("reasoning", switch.is_none() && request.thinking.is_some_and(|t| !t.is_off()));
+    dropped.add_if("detail", request.has_image_detail());
+    let mut answers = turns.iter().filter(|(role, _)| *role == Role::Assistant);
+    if answers.any(|(_, parts)| parts.iter().any(|part| part.media().is_some())) {
+        return Err(read::not_in(Format::Anthropic, "an assistant's media"));
+    }
     out.try_object(|out| {
         out.field("model", to.model).field("max_tokens", max_tokens);
         let mut markers = Markers::new(request, to);
@@ -135,7 +140,10 @@ fn write_content(
         Content::Result(result) => {
             out.field("type", "tool_result").field("tool_use_id", &result.id);
             out.optional("is_error", result.is_error.then_some(true));
-            let parts: Vec<_> = result.parts.iter().filter(|part| is_said(part)).collect();
+            let mut parts: Vec<_> = result.parts.iter().filter(|part| is_said(part)).collect();
+            // An error without words is refused.
+            let words = Part::from(Text::escaped("[The call failed.]"));
+            parts.extend((result.is_error && parts.is_empty()).then_some(&words));
             if !parts.is_empty() {
                 write_blocks(&parts, false, markers, out.key("content"))?;
             }
@@ -145,21 +153,25 @@ fn write_content(
 }
 
 fn write_media(media: &Media<'_>, out: &mut Writer) -> Result<(), Fault> {
-    let kind = match (media.kind, &media.source) {
-        (MediaKind::Image, _) => "image",
-        (MediaKind::Document, Source::Url(_)) => "document",
-        (MediaKind::Document, Source::Inline { media_type, .. })
-            if media_type.raw().ends_with("pdf") =>
-        {
-            "document"
+    let media_type = match &media.source {
+        Source::Inline { media_type, .. } => {
+            media_type.decode().to_lowercase().replace("jpg", "jpeg")
+        }
+        Source::Url(_) => String::new(),
+    };
+    let kind = match (media.kind, &*media_type) {
+        (MediaKind::Image, "" | "image/jpeg" | "image/png" | "image/gif" | "image/webp") => "image",
+        (MediaKind::Document, "" | "application/pdf") => "document",
+        (MediaKind::Image, other) => {
+            return Err(read::not_in(Format::Anthropic, read::shown(other)));
         }
         _ => return Err(read::not_in(Format::Anthropic, media.describe())),
     };
     out.field("type", kind).key("source").object(|out| {
         match &media.source {
             Source::Url(url) => out.field("type", "url").field("url", url),
-            Source::Inline { media_type, base64 } => {
-                out.field("type", "base64").field("media_type", media_type).field("data", base64)
+            Source::Inline { base64, .. } => {
+                out.field("type", "base64").field("media_type", &media_type).field("data", base64)
             }
         };
     });

@@ -70,6 +70,10 @@ impl ClientFormat for Anthropic {
         encode_reply::write_reply(reply, out);
     }
 
+    fn mend_reply(&self, reply: Json<'_>, edits: &mut Edits) {
+        relay::mend_whole(reply, edits);
+    }
+
     fn write_error(&self, fault: &Fault, out: &mut Writer) {
         encode_reply::write_error(fault, out);
     }

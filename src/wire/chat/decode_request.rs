@@ -10,6 +10,17 @@ use crate::wire::quirks::Effort;
 use crate::wire::request::{Dropped, read};
 use crate::wire::{Fault, Format};
 
+const ASSISTANT_FIELDS: [&str; 8] = [
+    "role",
+    "content",
+    "cache_control",
+    "refusal",
+    "tool_calls",
+    "reasoning",
+    "reasoning_content",
+    "reasoning_details",
+];
+
 pub fn decode<'a>(body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, Fault> {
     let mut request = Request::default();
     for (name, value) in body.fields() {
@@ -37,10 +48,20 @@ pub fn decode<'a>(body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, 
             "stop" => request.stop = read::texts(name, value)?,
             "response_format" => request.output = output(value)?,
             "reasoning_effort" => request.thinking = read::effort(name, value)?,
-            "reasoning" | "thinking" => request.thinking = request.thinking.or(thinking(value)?),
+            "reasoning" | "thinking" => {
+                dropped.add_unread(
+                    name,
+                    value,
+                    &["enabled", "type", "effort", "max_tokens", "budget_tokens"],
+                );
+                request.thinking = request.thinking.or(thinking(value)?);
+            }
             "verbosity" => request.verbosity = value.text(),
             "user" | "safety_identifier" => request.user = value.filled_text(),
             "cache_control" => request.cache = Some(value),
+            "moderation" if may_block(value.get("policy")) => {
+                return Err(read::only_in(Format::Chat, name));
+            }
             "n" if value.count() == Some(1) => {}
             "modalities" if value.items().all(|mode| mode.word() == "text") => {}
             "n" | "modalities" | "audio" | "logit_bias" | "functions" if !value.is_empty() => {
@@ -53,17 +74,22 @@ pub fn decode<'a>(body: Json<'a>, dropped: &mut Dropped) -> Result<Request<'a>, 
     Ok(request)
 }
 
+fn may_block(policy: Json<'_>) -> bool {
+    policy.fields().any(|(_, rule)| rule.get("mode").word() == "block")
+}
+
 fn message<'a>(message: Json<'a>, dropped: &mut Dropped) -> Result<Message<'a>, Fault> {
-    let content = message.get("content").one_or_many().map(part).collect::<Result<_, _>>()?;
-    let (role, parts) = match message.get("role").word() {
+    let content = message.get("content").one_or_many().map(|item| part(item, dropped));
+    let content = content.collect::<Result<_, _>>()?;
+    let (role, mut parts) = match message.get("role").word() {
         "system" | "developer" => (Role::System, content),
         "user" => (Role::User, content),
-        "assistant" => (Role::Assistant, assistant(message, content)?),
+        "assistant" => (Role::Assistant, assistant(message, content, dropped)?),
         "tool" => {
             let id = message.get("tool_call_id").text().unwrap_or_default();
             let name = message.get("name").text().unwrap_or_default();
             let result = ToolResult { id, name, parts: content, is_error: false };
-            return Ok(Message { role: Role::User, parts: vec![Content::Result(result).into()] });
+            (Role::User, vec![Content::Result(result).into()])
         }
         "function" => return Err(read::only_in(Format::Chat, "functions")),
         _ => {
@@ -71,12 +97,31 @@ fn message<'a>(message: Json<'a>, dropped: &mut Dropped) -> Result<Message<'a>, 
             return Err(Fault::field("messages.role", roles));
         }
     };
-    dropped.add_if("messages.name", !message.get("name").is_empty());
-    dropped.add_if("messages.audio", !message.get("audio").is_empty());
+    if let Some(last) = parts.last_mut() {
+        last.cache = last.cache.or(message.get("cache_control").present());
+    }
+    dropped.add_unread("messages", message, read_fields(message));
     Ok(Message { role, parts })
 }
 
-fn assistant<'a>(message: Json<'a>, content: Vec<Part<'a>>) -> Result<Vec<Part<'a>>, Fault> {
+fn read_fields(message: Json<'_>) -> &'static [&'static str] {
+    match message.get("role").word() {
+        "assistant" => &ASSISTANT_FIELDS,
+        "tool" => &["role", "content", "cache_control", "tool_call_id", "name"],
+        _ => &["role", "content", "cache_control"],
+    }
+}
+
+fn assistant<'a>(
+    message: Json<'a>,
+    content: Vec<Part<'a>>,
+    dropped: &mut Dropped,
+) -> Result<Vec<Part<'a>>, Fault> {
+    if !message.get("function_call").get("name").is_empty() {
+        return Err(read::only_in(Format::Chat, "functions"));
+    }
+    let mut entries = message.get("reasoning_details").items();
+    dropped.add_if("messages.reasoning_details", !entries.all(details::is_ours));
     let thought = |text, seal| Part::from(Content::Reasoning(Reasoning { text, seal }));
     let sealed = message.get("reasoning_details").items().filter_map(details::read_ours);
     let mut parts: Vec<Part<'_>> = sealed.map(|sealed| Content::Reasoning(sealed).into()).collect();
@@ -88,7 +133,8 @@ fn assistant<'a>(message: Json<'a>, content: Vec<Part<'a>>) -> Result<Vec<Part<'
     parts.extend(message.get("refusal").filled_text().map(Part::from));
     for item in message.get("tool_calls").items() {
         parts.extend(details::read_attached(item).map(|seal| thought(Text::EMPTY, Some(seal))));
-        parts.push(Content::Call(call(item)?).into());
+        let cache = item.get("cache_control").present();
+        parts.push(Part { content: Content::Call(call(item)?), cache });
     }
     Ok(parts)
 }
@@ -103,12 +149,13 @@ fn call(call: Json<'_>) -> Result<Call<'_>, Fault> {
     Ok(Call { id: call.get("id").text().unwrap_or_default(), name, arguments })
 }
 
-fn part(part: Json<'_>) -> Result<Part<'_>, Fault> {
+fn part<'a>(part: Json<'a>, dropped: &mut Dropped) -> Result<Part<'a>, Fault> {
     if let Some(text) = part.text() {
         return Ok(text.into());
     }
     let kind = part.get("type").word();
     let value = part.get(kind);
+    dropped.add_unread("content", part, &["type", kind, "cache_control"]);
     let content = match kind {
         "text" | "refusal" => Content::Text(read::text("content.text", value)?),
         "thinking" => {
@@ -149,6 +196,12 @@ fn tool<'a>(tool: Json<'a>, dropped: &mut Dropped) -> Option<Result<Tool<'a>, Fa
         dropped.add(&format!("tools.{}", tool.get("type").word()));
         return None;
     };
+    dropped.add_unread("tools", tool, &["type", "function", "custom", "cache_control"]);
+    dropped.add_unread(
+        "tools",
+        declared,
+        &["name", "description", "parameters", "strict", "format"],
+    );
     let grammar = custom.get("format").get("grammar").get("definition");
     Some(read::text("tools.function.name", declared.get("name")).map(|name| Tool {
         name: name.into(),

@@ -36,7 +36,7 @@ pub fn read_providers(entry: Json<'_>) -> Option<Seal<'static>> {
     };
     let mut edits = Edits::default();
     edits.remove(entry, "text");
-    let data = Text::plain(Writer::render(|out| edits.apply(entry, out)));
+    let data = Text::plain(Writer::render(|out| edits.apply_on_one_line(entry, out)));
     Some(Seal { format: Format::Chat, kind, data })
 }
 

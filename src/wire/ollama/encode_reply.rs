@@ -101,6 +101,16 @@ pub fn write_reply(route: Ollama, reply: &Reply, out: &mut Writer) {
     });
 }
 
+/// It is also a stream of one line.
+pub fn write_loaded(route: Ollama, model: &str, out: &mut Writer) {
+    out.object(|out| {
+        write_head(&Head { model: Text::plain(model).into_owned(), ..Head::default() }, out);
+        write_said(route, [], out, |_| {});
+        out.field("done", true).field("done_reason", "load");
+    });
+    out.raw("\n");
+}
+
 pub fn write_error(fault: &Fault, out: &mut Writer) {
     out.object(|out| _ = out.field("error", &*fault.wording()));
 }

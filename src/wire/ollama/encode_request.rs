@@ -32,7 +32,8 @@ pub fn encode(
         if let Some(thinking) = request.thinking {
             dropped.add_if("reasoning", !write_think(thinking, to.quirks, out));
         }
-        out.key("options").object(|out| write_options(request, out));
+        out.key("options")
+            .object(|out| write_options(request, out.optional("num_ctx", to.context_window)));
         // Ollama would silently cut the start off a prompt that is too long. An error lets the
         // request go elsewhere, or the client compact.
         out.field("truncate", false).field("stream", request.stream);

@@ -71,8 +71,14 @@ impl ClientFormat for Ollama {
         decode_request::decode(*self, body, dropped)
     }
 
-    fn passes_through(&self) -> bool {
-        *self == Self::Chat
+    fn own_path(&self) -> Option<&'static str> {
+        (*self == Self::Generate).then_some("/generate")
+    }
+
+    fn acknowledge(&self, body: Json<'_>, model: &str) -> Option<String> {
+        let is_empty =
+            ["messages", "prompt", "images"].iter().all(|name| body.get(name).is_empty());
+        is_empty.then(|| Writer::render(|out| encode_reply::write_loaded(*self, model, out)))
     }
 
     fn splice(

@@ -4,7 +4,8 @@ use crate::wire::json::Text;
 
 #[derive(Debug, Default)]
 pub struct Brackets {
-    begun: bool,
+    /// The first character that isn't white space. Raw text has no end that could be told.
+    first: Option<char>,
     depth: usize,
     in_string: bool,
     escaped: bool,
@@ -13,7 +14,7 @@ pub struct Brackets {
 impl Brackets {
     pub fn feed(&mut self, piece: &Text<'_>) {
         for character in piece.chars() {
-            self.begun |= !character.is_whitespace();
+            self.first = self.first.or(Some(character).filter(|c| !c.is_whitespace()));
             match character {
                 _ if std::mem::take(&mut self.escaped) => {}
                 '"' => self.in_string = !self.in_string,
@@ -25,11 +26,15 @@ impl Brackets {
         }
     }
 
-    pub fn has_begun(&self) -> bool {
-        self.begun
+    fn has_begun(&self) -> bool {
+        matches!(self.first, Some('{' | '['))
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.has_begun() && !self.is_closed()
     }
 
     pub fn is_closed(&self) -> bool {
-        self.begun && self.depth == 0 && !self.in_string
+        self.has_begun() && self.depth == 0 && !self.in_string
     }
 }

@@ -87,10 +87,13 @@ impl Progress {
     }
 
     fn check_calls(&mut self) {
-        let is_broken = |call: &Brackets| call.has_begun() && !call.is_closed();
-        if self.skipped > 0 && self.stop != Some(Stop::Length) && self.calls.iter().any(is_broken) {
+        if self.skipped > 0 && self.stop != Some(Stop::Length) && self.has_open_call() {
             self.fail(ReplyError::BrokenCall);
         }
+    }
+
+    fn has_open_call(&self) -> bool {
+        self.calls.iter().any(Brackets::is_open)
     }
 
     pub(super) fn fail(&mut self, error: ReplyError) {
@@ -118,6 +121,10 @@ impl Progress {
         self.calls.get(call).is_some_and(Brackets::is_closed)
     }
 
+    pub(super) fn has_cut_arguments(&self, call: usize) -> bool {
+        self.calls.get(call).is_some_and(Brackets::is_open)
+    }
+
     pub fn is_complete(&self) -> bool {
         self.done && self.error.is_none()
     }
@@ -138,6 +145,7 @@ impl Progress {
     /// Several providers report a plain stop after calls.
     pub(super) fn stop(&self) -> Stop {
         match self.stop.clone().unwrap_or_default() {
+            Stop::End if self.stop.is_none() && self.has_open_call() => Stop::Length,
             Stop::End | Stop::Calls if self.calls.is_empty() => Stop::End,
             Stop::End => Stop::Calls,
             other => other,

@@ -191,7 +191,7 @@ impl Sequencer {
     /// A call without arguments gets an empty object, unless it was cut off before them.
     fn close_call(&mut self, progress: &Progress, out: &mut Writer) {
         let whole = match self.open {
-            Some(Open::Call { call, has_arguments: true }) => progress.has_whole_arguments(call),
+            Some(Open::Call { call, has_arguments: true }) => !progress.has_cut_arguments(call),
             _ if progress.stop() == Stop::Length => false,
             _ => {
                 self.encoder.delta(&Text::escaped("{}"), out);

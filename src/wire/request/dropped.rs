@@ -1,5 +1,7 @@
 //! The fields of a request that didn't reach the provider.
 
+use crate::wire::json::Json;
+
 const MAX_NAMES: usize = 32;
 
 /// Names that are safe in a header, each once.
@@ -18,6 +20,15 @@ impl Dropped {
     pub fn add_if(&mut self, name: &str, was_given: bool) {
         if was_given {
             self.add(name);
+        }
+    }
+
+    /// Adds each field of the object at `path` that says something and is not among the `read` ones.
+    pub fn add_unread(&mut self, path: &str, object: Json<'_>, read: &[&str]) {
+        for (name, value) in object.fields() {
+            if !read.contains(&&*name) && !value.is_empty() {
+                self.add(&format!("{path}.{name}"));
+            }
         }
     }
 

@@ -17,6 +17,7 @@ pub fn put_in_order<'a>(request: &mut Request<'a>, rule: IdRule) -> Result<(), F
     let mut history = History::new(rule);
     for mut message in messages {
         message.parts.iter_mut().for_each(read_text_documents);
+        message.parts.iter_mut().for_each(lift_cache_marker);
         message.parts.retain(|part| !part.text().is_some_and(Text::is_empty));
         history.add(message)?;
     }
@@ -35,6 +36,15 @@ fn read_text_documents(part: &mut Part<'_>) {
             }
         }
         _ => {}
+    }
+}
+
+/// A marker may stand on a result, but not inside it.
+fn lift_cache_marker(part: &mut Part<'_>) {
+    if let Content::Result(result) = &mut part.content {
+        for inner in &mut result.parts {
+            part.cache = inner.cache.take().or(part.cache);
+        }
     }
 }
 
@@ -112,7 +122,12 @@ impl<'a> History<'a> {
                     let of = if stray.name.is_empty() { &stray.id } else { &stray.name };
                     let label = format!("[The result of an earlier tool call {}]", of.raw());
                     rest.push(Text::escaped(label).into());
-                    rest.extend(stray.parts);
+                    rest.extend(
+                        stray
+                            .parts
+                            .into_iter()
+                            .filter(|part| !part.text().is_some_and(Text::is_empty)),
+                    );
                 }
                 _ => rest.push(part),
             },

@@ -35,6 +35,7 @@ pub struct Destination<'a> {
     pub quirks: &'a Quirks,
     /// The most output that may be asked for.
     pub max_output: Option<u64>,
+    pub context_window: Option<u64>,
     pub omit: Omit,
     /// The part of the answer that the client already has, which the model is to continue.
     pub answered: Option<&'a str>,
@@ -93,10 +94,8 @@ impl Incoming {
     /// The request for `to`. Fails if that model can't be asked this without changing its meaning.
     pub fn prepare(&self, to: &Destination<'_>) -> Result<Outgoing, Fault> {
         let mut dropped = Dropped::default();
-        let spliced = self.client.format() == to.format
-            && self.client.passes_through()
-            && to.answered.is_none()
-            && !to.omit.prefill;
+        let spliced =
+            self.client.format() == to.format && to.answered.is_none() && !to.omit.prefill;
         let (body, aliases) = match spliced {
             true => (
                 self.edited(|root, edits| self.client.splice(root, to, edits, &mut dropped)),
@@ -106,6 +105,11 @@ impl Incoming {
         };
         let body = fields::apply_quirks(body, to.quirks, to.format, &mut dropped);
         Ok(Outgoing { body, spliced, aliases, dropped })
+    }
+
+    /// The reply, if the request only asks for its model to be loaded.
+    pub fn acknowledgement(&self) -> Option<String> {
+        self.client.acknowledge(self.root(), &self.model)
     }
 
     fn edited(&self, edit: impl FnOnce(Json<'_>, &mut Edits)) -> Bytes {
@@ -140,8 +144,11 @@ impl Incoming {
         if to.omit.prefill || !to.quirks.prefill.unwrap_or(usually_prefills) {
             ask_to_continue(&mut request);
         }
-        let aliases = tools::legalize(&mut request);
+        let aliases = tools::legalize(&mut request)?;
         history::put_in_order(&mut request, upstream.ids().with(to.quirks.tool_ids))?;
+        if request.messages.is_empty() {
+            return Err(Fault::new(FaultKind::Invalid, "the request has no message with content"));
+        }
         let mut out = Writer::with_capacity(self.body.len() + self.body.len() / 16 + 512);
         upstream.encode(&request, to, &mut out, dropped)?;
         Ok((out.take(), aliases))

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::ids::is_word_byte;
+use crate::wire::Fault;
 use crate::wire::json::Text;
 use crate::wire::neutral::{Content, Request, Tool, ToolChoice, ToolName};
 
@@ -31,7 +32,8 @@ impl ToolAliases {
     }
 }
 
-pub fn legalize(request: &mut Request<'_>) -> ToolAliases {
+pub fn legalize(request: &mut Request<'_>) -> Result<ToolAliases, Fault> {
+    check_declarations(request)?;
     let mut aliases = ToolAliases::default();
     let mut names = Names::of(&request.tools);
     for tool in &mut request.tools {
@@ -61,7 +63,20 @@ pub fn legalize(request: &mut Request<'_>) -> ToolAliases {
     if request.tools.is_empty() {
         (request.tool_choice, request.parallel_calls) = (None, None);
     }
-    aliases
+    Ok(aliases)
+}
+
+/// Some providers refuse a tool that is declared twice, and all refuse to choose an unknown one.
+fn check_declarations(request: &mut Request<'_>) -> Result<(), Fault> {
+    let mut declared = HashSet::with_capacity(request.tools.len());
+    request.tools.retain(|tool| declared.insert(tool.name.clone()));
+    match &request.tool_choice {
+        Some(ToolChoice::Tool(chosen)) if !declared.contains(chosen) => {
+            let problem = "names a tool that isn't declared, or that only its own vendor can run";
+            Err(Fault::field("tool_choice", problem))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn as_function(tool: &mut Tool<'_>, grammar: &Text<'_>) {

@@ -44,8 +44,17 @@ pub fn quirks(toml: &str) -> Quirks {
 
 /// A model without quirks or limits.
 pub fn to(format: Format) -> Destination<'static> {
-    let (max_output, omit, answered) = Default::default();
-    Destination { format, model: MODEL, quirks: &USUAL, max_output, omit, answered, recall: None }
+    let (max_output, context_window, omit, answered) = Default::default();
+    Destination {
+        format,
+        model: MODEL,
+        quirks: &USUAL,
+        max_output,
+        context_window,
+        omit,
+        answered,
+        recall: None,
+    }
 }
 
 /// A request as the provider gets it.
@@ -125,7 +134,7 @@ impl Replay {
         pieces: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Result<(), ReplyError> {
         let client = self.audience.client;
-        let verbatim = self.relays && client.format() == provider && client.passes_through();
+        let verbatim = self.relays && client.format() == provider;
         let mut reader = ReplyReader::new(provider, verbatim);
         self.output.begin(MODEL, std::mem::take(&mut self.aliases));
         for piece in pieces {

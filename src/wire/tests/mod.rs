@@ -2,11 +2,22 @@
 
 mod formats;
 mod kit;
+mod samples;
 
+mod accounting;
 mod agents;
 mod bedrock_replies;
 mod bedrock_requests;
+mod calls;
+mod content;
 mod corpus;
+mod fields;
 mod gemini_replies;
 mod gemini_requests;
+mod ollama;
+mod properties;
+mod reasoning;
 mod responses;
+mod resume;
+mod snapshots;
+mod streams;

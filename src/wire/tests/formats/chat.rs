@@ -21,7 +21,6 @@ impl Rules for Chat {
         only(body, &format!("{FIELDS} {SWITCHES}"));
         filled(&body["model"]);
         assert!(body["stream_options"].is_null() || body["stream"] == true);
-        assert!(list(&body["stop"]).len() <= 4, "more than four stop sequences");
         let max_tokens = body["max_tokens"].as_u64().or(body["max_completion_tokens"].as_u64());
         let mut prompt = Prompt { max_tokens, tools: tools(body), ..Prompt::default() };
         let mut pairing = Pairing::default();

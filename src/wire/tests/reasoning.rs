@@ -1,0 +1,153 @@
+//! Reasoning, its seals, and the ways to ask for it.
+
+use serde_json::{Value, json};
+
+use super::kit::*;
+use super::samples::*;
+use crate::wire::Format::{Anthropic, Chat};
+use crate::wire::{Destination, Omit};
+
+fn thinking(text: &str, signature: &str) -> Value {
+    json!({"type": "thinking", "thinking": text, "signature": signature})
+}
+
+/// An Anthropic tool loop whose assistant turn starts with `block`.
+fn tool_loop(block: Value) -> Value {
+    json!({
+        "max_tokens": 4000, "thinking": {"type": "enabled", "budget_tokens": 2000},
+        "messages": [user("Go"), assistant([block, tool_use("a")]), user([tool_result("a", "ok")])],
+    })
+}
+
+#[test]
+fn r1_a_signature_goes_only_to_its_issuer() {
+    let own = tool_loop(thinking("hm", "SEAL"));
+    assert_eq!(send(Anthropic, &own, &to(Anthropic)).body["messages"], own["messages"]);
+    for_every_provider(Anthropic, &own, |_, sent| assert!(!sent.text.contains("SEAL")));
+    let stripping = Destination { omit: Omit { seals: true, ..Omit::default() }, ..to(Anthropic) };
+    for (signature, to) in
+        [("", to(Anthropic)), ("kw.chat.s.x", to(Anthropic)), ("SEAL", stripping)]
+    {
+        let sent = send(Anthropic, &tool_loop(thinking("hm", signature)), &to);
+        assert_eq!(sent.body["messages"][1], assistant([tool_use("a")]));
+        assert_eq!((&sent.body["thinking"], &*sent.dropped), (&Value::Null, "thinking"));
+    }
+}
+
+#[test]
+fn r2_sealed_blocks_return_exactly_and_in_order_through_a_chat_client() {
+    let redacted = json!({"type": "redacted_thinking", "data": "R"});
+    let content = json!([thinking("", "x"), redacted, thinking("a\n\"b\"", "y"), tool_use("a")]);
+    let reply = message(content.clone(), Some("tool_use"), tokens(1, 1)).to_string();
+    assert_eq!(replay(Anthropic, &reply, Anthropic, true).seals, ["x", "R", "y"]);
+    let got = &whole_reply(Anthropic, &reply, Chat)["choices"][0]["message"];
+    let seals: Vec<_> =
+        (0..3).map(|n| got["reasoning_details"][n]["data"].as_str().unwrap()).collect();
+    assert_eq!(replay(Anthropic, &reply, Chat, true).seals, seals);
+    let body = json!({"reasoning_effort": "low", "messages": [user("Go"), got, result("a", "ok")]});
+    let sent = send(Chat, &body, &to(Anthropic));
+    assert_eq!(sent.body["messages"][1]["content"], content);
+    assert_eq!(sent.body["thinking"]["type"], "enabled");
+    assert!(!send(Chat, &body, &to(Chat)).text.contains("kw."));
+}
+
+#[test]
+fn r2_a_chat_providers_seal_returns_through_an_anthropic_client() {
+    let entry = json!({"type": "reasoning.text", "signature": "S", "format": "f", "text": "hm"});
+    let chunks =
+        [chunk(json!({"reasoning": "hm", "reasoning_details": [entry]}), None), says("Hi")];
+    let got = whole_reply(Chat, &chat_stream(&chunks, "stop"), Anthropic);
+    let body = json!({"messages": [user("Go"), assistant(got["content"].clone()), user("On")]});
+    assert_eq!(
+        send(Anthropic, &body, &to(Chat)).body["messages"][1]["reasoning_details"],
+        json!([entry])
+    );
+}
+
+#[test]
+fn r3_thinking_is_turned_off_when_its_block_was_lost() {
+    let messages = [user("Go"), calling([call("a", "read", "{}")]), result("a", "ok")];
+    let sent =
+        send(Chat, &json!({"reasoning_effort": "high", "messages": messages}), &to(Anthropic));
+    assert_eq!((&sent.body["thinking"], &*sent.dropped), (&Value::Null, "reasoning"));
+}
+
+#[test]
+fn r4_a_signature_on_a_chat_call_returns_on_that_call() {
+    let extra = json!({"google": {"thought_signature": "G"}});
+    let mut signed = call("a", "read", "{}");
+    signed["extra_content"] = extra.clone();
+    let reply = completion(calling([signed, call("b", "read", "{}")]), "tool_calls", json!(null));
+    let content = whole_reply(Chat, &reply, Anthropic)["content"].take();
+    let sent = send(Anthropic, &json!({"messages": [user("Go"), assistant(content)]}), &to(Chat));
+    let calls = &sent.body["messages"][1]["tool_calls"];
+    assert_eq!((&calls[0]["extra_content"], &calls[1]["extra_content"]), (&extra, &Value::Null));
+}
+
+#[test]
+fn r7_reasoning_returns_in_the_field_that_the_provider_wants() {
+    let chat =
+        json!({"messages": [user("Go"), calling([call("a", "read", "{}")]), result("a", "ok")]});
+    let field = |client, body: &Value, setting: &str| {
+        let quirks = quirks(&format!("reasoning_field = '{setting}'"));
+        let mut sent = send(client, body, &Destination { quirks: &quirks, ..to(Chat) });
+        sent.body["messages"][1]["reasoning_content"].take()
+    };
+    let anthropic = tool_loop(thinking("hm", ""));
+    assert_eq!(field(Anthropic, &anthropic, "auto"), "hm");
+    assert_eq!(field(Anthropic, &anthropic, "none"), Value::Null);
+    assert_eq!(field(Chat, &chat, "reasoning_content"), "");
+}
+
+#[test]
+fn r8_only_a_leading_think_section_is_reasoning() {
+    for (pieces, reasoning, text) in [
+        (&["<thi", "nk>a</th", "ink>b"][..], "a", "b"),
+        (&["\n<think>a < b</think>\n\n", "c"], "a < b", "c"),
+        (&["Use <think>a</think>"], "", "Use <think>a</think>"),
+        (&["<thi"], "", "<thi"),
+        (&["<think>a</th"], "a</th", ""),
+    ] {
+        let body = chat_stream(&pieces.iter().map(|piece| says(piece)).collect::<Vec<_>>(), "stop");
+        for (client, stream, _) in ways(Chat) {
+            let mut replay = Replay { relays: false, ..Replay::new(audience(client, stream)) };
+            let answer = replay.run(Chat, [&body]);
+            assert_eq!((&*answer.reasoning, &*answer.text), (reasoning, text), "to {client}");
+        }
+    }
+}
+
+#[test]
+fn r9_effort_becomes_the_nearest_level_or_a_budget_that_fits() {
+    let most =
+        asking(json!({"thinking": {"type": "adaptive"}, "output_config": {"effort": "max"}}));
+    assert_eq!(send(Anthropic, &most, &to(Chat)).body["reasoning_effort"], "high");
+    let quirks = quirks("efforts = ['low', 'xhigh']");
+    let sent = send(Anthropic, &most, &Destination { quirks: &quirks, ..to(Chat) });
+    assert_eq!(sent.body["reasoning_effort"], "xhigh");
+    for (effort, max_tokens, budget) in
+        [("minimal", 9000, Some(1024)), ("high", 4000, Some(3000)), ("high", 1024, None)]
+    {
+        let body = asking(json!({"reasoning_effort": effort, "max_tokens": max_tokens}));
+        assert_eq!(
+            send(Chat, &body, &to(Anthropic)).body["thinking"]["budget_tokens"].as_u64(),
+            budget
+        );
+    }
+}
+
+#[test]
+fn each_switch_asks_for_reasoning_in_its_own_way() {
+    let body = asking(json!({"thinking": {"type": "enabled", "budget_tokens": 5000}}));
+    for (switch, pointer, value) in [
+        ("format", "/reasoning_effort", json!("low")),
+        ("reasoning_object", "/reasoning/max_tokens", json!(5000)),
+        ("thinking_type", "/thinking/type", json!("enabled")),
+        ("enable_thinking", "/thinking_budget", json!(5000)),
+        ("template_kwargs", "/chat_template_kwargs/enable_thinking", json!(true)),
+    ] {
+        let quirks = quirks(&format!("reasoning_switch = '{switch}'"));
+        let sent = send(Anthropic, &body, &Destination { quirks: &quirks, ..to(Chat) });
+        assert_eq!(sent.body.pointer(pointer), Some(&value), "{switch}");
+    }
+}
