@@ -18,6 +18,10 @@ impl Time {
         Self(nanos(since_1970))
     }
 
+    pub fn unix_second(self) -> i64 {
+        self.unix().as_secs().cast_signed()
+    }
+
     pub fn unix(self) -> Duration {
         Duration::from_nanos(self.0)
     }

@@ -8,6 +8,7 @@ use tracing::level_filters::LevelFilter;
 use super::serve::bind;
 use super::{Outcome, log, say};
 use crate::admission::{Admission, SystemClock};
+use crate::clients::Keys;
 use crate::config::{Live, Source};
 use crate::demo::Demo;
 use crate::providers::Upstream;
@@ -34,8 +35,9 @@ curl http://{address}/v1/chat/completions -H 'content-type: application/json' -d
     let admission = Admission::new(Arc::new(SystemClock::new()));
     admission.configure(&config);
     demo.start(address, admission.clone(), show)?;
+    let keys = Keys::for_demo(admission.clone())?;
     let upstream = Upstream::new(&config);
-    Ok(proxy::run(&Gateway::new(Arc::new(Live::fixed(config)), admission, upstream), bound)?)
+    Ok(proxy::run(&Gateway::new(Arc::new(Live::fixed(config)), admission, keys, upstream), bound)?)
 }
 
 /// On a terminal, each line replaces the last.

@@ -2,6 +2,7 @@
 
 mod connect;
 mod demo;
+mod keys;
 mod log;
 mod serve;
 
@@ -39,6 +40,9 @@ enum Command {
     /// Use it as: eval "$(keyweir connect claude)". Here --listen is where the gateway is, and
     /// --model is the route or provider/model that the client should ask for.
     Connect { client: connect::Client },
+    /// Make, list and revoke the keys that clients send, whether or not the gateway runs
+    #[command(subcommand)]
+    Keys(keys::Command),
 }
 
 #[derive(Args)]
@@ -61,7 +65,16 @@ impl Options {
         };
         let env = std::env::vars_os().filter_map(is_text).collect();
         let Self { config: file, listen, model } = self;
-        Ok(Source { file, listen, model, env, dir: std::env::current_dir()?, skip_secrets: false })
+        let keys_were_made = Some(crate::store::keys_were_made as _);
+        Ok(Source {
+            file,
+            listen,
+            model,
+            env,
+            dir: std::env::current_dir()?,
+            skip_secrets: false,
+            keys_were_made,
+        })
     }
 }
 
@@ -72,6 +85,7 @@ pub fn run() -> ExitCode {
         Command::Serve => options.source().and_then(serve::serve),
         Command::Demo => demo::demo(options.listen),
         Command::Check => options.source().and_then(|source| check(&source)),
+        Command::Keys(command) => options.source().and_then(|source| keys::keys(command, source)),
         Command::Connect { client } => {
             options.source().and_then(|source| connect::connect(client, source))
         }

@@ -10,6 +10,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::{Outcome, load, log, say};
 use crate::admission::{Admission, SystemClock};
+use crate::clients::Keys;
 use crate::config::{Live, Source};
 use crate::providers::{Background, Discovery, Upstream};
 use crate::proxy::{self, Bound, Gateway};
@@ -23,9 +24,13 @@ pub fn serve(source: Source) -> Outcome {
     _ = rlimit::increase_nofile_limit(u64::MAX);
 
     let admission = Admission::new(Arc::new(SystemClock::new()));
-    let _store = store::open(&config.server.data_dir, &admission).inspect_err(|error| {
-        tracing::warn!("{error}. Until then, a restart forgets counts and rests")
-    });
+    let keys = Keys::new(&config.server.data_dir, admission.clone());
+    keys.configure(&config);
+    keys.watch()?;
+    let _store =
+        store::open(&config.server.data_dir, &admission, vec![keys.table()]).inspect_err(|error| {
+            tracing::warn!("{error}. Until then, a restart forgets counts and rests")
+        });
     admission.configure(&config);
     let upstream = Upstream::new(&config);
     let live = Arc::new(Live::new(source, config));
@@ -33,13 +38,17 @@ pub fn serve(source: Source) -> Outcome {
         let admission = admission.clone();
         move |config| admission.configure(config)
     });
+    live.on_reload({
+        let keys = keys.clone();
+        move |config| keys.configure(config)
+    });
     live.watch()?;
     reload_on_hangup(live.clone())?;
     let background = Background::start(live.clone())?;
     Discovery::start(&live.current(), upstream.clone(), &background);
 
     say(format_args!("keyweir listening on http://{}\n{}", bound.address, live.current()));
-    Ok(proxy::run(&Gateway::new(live, admission, upstream), bound)?)
+    Ok(proxy::run(&Gateway::new(live, admission, keys, upstream), bound)?)
 }
 
 pub fn bind(address: SocketAddr) -> Outcome<Bound> {

@@ -4,25 +4,26 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
-use super::units::{count, period};
+use super::units::{as_text, count, period};
 
 /// `None` is no limit. No count is zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    #[serde(deserialize_with = "count")]
+    #[serde(deserialize_with = "count", skip_serializing_if = "Option::is_none")]
     pub max_concurrent: Option<u64>,
-    #[serde(deserialize_with = "period")]
+    #[serde(deserialize_with = "period", serialize_with = "as_text")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub min_interval: Option<Duration>,
-    #[serde(deserialize_with = "count")]
+    #[serde(deserialize_with = "count", skip_serializing_if = "Option::is_none")]
     pub rpm: Option<u64>,
-    #[serde(deserialize_with = "count")]
+    #[serde(deserialize_with = "count", skip_serializing_if = "Option::is_none")]
     pub tpm: Option<u64>,
-    #[serde(deserialize_with = "count")]
+    #[serde(deserialize_with = "count", skip_serializing_if = "Option::is_none")]
     pub rpd: Option<u64>,
-    #[serde(deserialize_with = "count")]
+    #[serde(deserialize_with = "count", skip_serializing_if = "Option::is_none")]
     pub tpd: Option<u64>,
-    #[serde(deserialize_with = "count")]
+    #[serde(deserialize_with = "count", skip_serializing_if = "Option::is_none")]
     pub rpmo: Option<u64>,
 }
 

@@ -1,6 +1,7 @@
 //! File, environment and presets, resolved into one valid, immutable snapshot.
 
 mod authorities;
+mod client;
 mod context;
 mod discovery;
 mod document;
@@ -24,6 +25,7 @@ mod units;
 mod url;
 
 pub use authorities::Authorities;
+pub use client::*;
 pub use discovery::*;
 pub use egress::{Egress, Exempt, Proxy};
 pub use environment::CLIENT_KEY;
@@ -33,6 +35,7 @@ pub use known::*;
 pub use limits::*;
 pub use live::Live;
 pub use provider::*;
+pub use resolve::default_data_dir;
 pub use rules::*;
 pub use snapshot::*;
 pub use source::{Env, Source};

@@ -10,7 +10,10 @@ use serde_json::{Map, Value};
 
 use super::reader::Short;
 use super::units::{count, period, size, small_count, wait};
-use super::{DiscoveryPolicy, ErrorRule, Health, LimitHeaders, Limits, Price, Rotation, Timeouts};
+use super::{
+    Budget, DiscoveryPolicy, ErrorRule, Glob, Health, LimitHeaders, Limits, Price, Rotation,
+    Timeouts,
+};
 use crate::wire::{Format, Quirks};
 
 /// A table that is read later, once it has been laid over the tables that it inherits from.
@@ -32,6 +35,8 @@ pub(super) struct ConfigFile {
 pub(super) struct ServerFile {
     pub listen: Option<String>,
     pub allow_anonymous: bool,
+    pub cors_origins: Vec<String>,
+    pub allowed_hosts: Vec<String>,
     pub data_dir: Option<String>,
     #[serde(deserialize_with = "small_count")]
     pub threads: Option<u32>,
@@ -151,5 +156,8 @@ pub(super) struct TargetFile {
 pub(super) struct ClientFile {
     pub key: Option<String>,
     pub key_sha256: Option<String>,
-    pub models: Option<Vec<String>>,
+    pub models: Option<Vec<Glob>>,
+    pub limits: Limits,
+    pub budget: Option<Budget>,
+    pub expires: Option<String>,
 }

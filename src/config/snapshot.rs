@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::units::{period, wait};
-use super::{Catalog, Egress, Inputs, Provider};
+use super::{Catalog, Client, Egress, Inputs, Provider};
 
 #[derive(Debug)]
 pub struct Config {
@@ -20,9 +20,11 @@ pub struct Config {
     pub providers: Vec<Arc<Provider>>,
     /// Exact names first, then globs from the most specific to the least.
     pub routes: Vec<Route>,
-    /// By the SHA-256 of their key. With none, any caller is served.
+    /// By the SHA-256 of their key.
     pub clients: HashMap<[u8; 32], Arc<Client>>,
     pub catalog: Option<Catalog>,
+    /// Whether `keyweir keys` had made a key when this was loaded.
+    pub keys_were_made: bool,
     /// What is allowed, but probably not meant.
     pub warnings: Vec<String>,
     /// The config file, as the user named it. `None` if there is none.
@@ -32,6 +34,10 @@ pub struct Config {
 }
 
 impl Config {
+    pub fn needs_key(&self) -> bool {
+        self.keys_were_made || !self.clients.is_empty()
+    }
+
     pub fn provider(&self, name: &str) -> Option<&Arc<Provider>> {
         self.providers.iter().find(|provider| *provider.name == *name)
     }
@@ -42,6 +48,10 @@ pub struct Server {
     pub listen: SocketAddr,
     /// Whether a public address may be served without client keys.
     pub allow_anonymous: bool,
+    /// The web pages that may call. `*` stands for all.
+    pub cors_origins: Vec<String>,
+    /// Other names than `localhost` by which an open loopback listener may be called.
+    pub allowed_hosts: Vec<String>,
     pub data_dir: PathBuf,
     pub threads: usize,
     /// How many unused connections to providers are kept.
@@ -54,6 +64,10 @@ pub struct Server {
 }
 
 impl Server {
+    pub fn is_loopback(&self) -> bool {
+        self.listen.ip().to_canonical().is_loopback()
+    }
+
     /// The default of `listen`.
     pub const LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8787);
 }
@@ -101,7 +115,7 @@ impl Default for Timeouts {
 }
 
 /// A name in which `*` stands for any run of characters.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(from = "String")]
 pub struct Glob(pub Arc<str>);
 
@@ -162,17 +176,4 @@ pub struct RouteTarget {
     pub model: Arc<str>,
     /// Neighbours that both have a weight are equals, and share the traffic in that proportion.
     pub weight: Option<u32>,
-}
-
-#[derive(Debug)]
-pub struct Client {
-    pub name: Arc<str>,
-    /// The models that it may ask for. `None` allows all.
-    pub models: Option<Vec<Glob>>,
-}
-
-impl Client {
-    pub fn may_use(&self, model: &str) -> bool {
-        self.models.as_ref().is_none_or(|globs| globs.iter().any(|glob| glob.matches(model)))
-    }
 }

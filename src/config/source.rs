@@ -30,6 +30,8 @@ pub struct Source {
     pub dir: PathBuf,
     /// Leaves keys unread, for a command that needs none and may run where they are not set.
     pub skip_secrets: bool,
+    /// Tells whether a data folder holds client keys, which a public address can do with.
+    pub keys_were_made: Option<fn(&Path) -> bool>,
 }
 
 impl Source {
@@ -90,7 +92,7 @@ impl Source {
         let locate = |problem| document.locate(&problem);
         let mut config =
             resolve::config(&document.tree(), self, &Presets::built_in()?, context, locate)?;
-        if has_client_key && config.clients.is_empty() {
+        if has_client_key && !config.needs_key() {
             config.warnings.push(format!(
                 "{CLIENT_KEY} is not read when there is a config file, so callers need no key; \
                  to require it, add [clients.default] with key = \"env:{CLIENT_KEY}\""

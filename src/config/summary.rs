@@ -27,9 +27,13 @@ impl fmt::Display for Config {
         for route in &self.routes {
             writeln!(f, "route     {} -> {}", route.name.0, targets(route))?;
         }
-        match self.clients.len() {
-            0 => write!(f, "clients   any caller is served, without a key"),
-            count => write!(f, "clients   {}", counted(count, "key")),
+        match (self.clients.len(), self.keys_were_made) {
+            (0, false) => write!(f, "clients   any caller is served, without a key"),
+            (0, true) => write!(f, "clients   the keys in `keyweir keys list`"),
+            (count, false) => write!(f, "clients   {}", counted(count, "key")),
+            (count, true) => {
+                write!(f, "clients   {}, and those made by `keyweir keys`", counted(count, "key"))
+            }
         }
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 use jiff::tz::Offset;
+use serde::Serializer;
 use serde::de::{Deserialize, Deserializer, Error};
 
 use super::error::{Checked, refuse};
@@ -54,6 +55,11 @@ pub(super) fn period<'de, D: Deserializer<'de>, T: From<Duration>>(from: D) -> R
         return Err(Error::custom(r#"must be at least "1ms"; leave it out to not set it"#));
     }
     Ok(duration.into())
+}
+
+/// Writes a duration so that [`period`] reads it back.
+pub(super) fn as_text<S: Serializer>(span: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(&format_args!("{}ms", span.unwrap_or_default().as_millis()))
 }
 
 /// A number of bytes, with or without a unit.

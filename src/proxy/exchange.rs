@@ -17,6 +17,7 @@ use super::attempt::{Attempt, End, Outcome};
 use super::order::{Order, Purpose};
 use super::record::{Served, Tally, Try};
 use crate::admission::{Failure, Time, Verdict};
+use crate::clients::Pass;
 use crate::providers::{Resolver, Way, redact};
 use crate::routing::{Go, Journey, Step};
 use crate::wire::{self, Audience, Fault, Output, ReplyReader};
@@ -28,6 +29,8 @@ pub struct Shared(Arc<Mutex<Exchange>>);
 pub struct Exchange {
     gateway: Arc<Gateway>,
     order: Order,
+    /// `None` for a caller without a key.
+    pass: Option<Pass>,
     journey: Journey,
     attempt: Option<Attempt>,
     output: Output,
@@ -73,7 +76,13 @@ impl Shared {
 }
 
 impl Exchange {
-    pub fn share(gateway: Arc<Gateway>, order: Order, journey: Journey, now: Time) -> Shared {
+    pub fn share(
+        gateway: Arc<Gateway>,
+        order: Order,
+        pass: Option<Pass>,
+        journey: Journey,
+        now: Time,
+    ) -> Shared {
         let incoming = &order.incoming;
         let output = Output::new(Audience {
             client: incoming.client,
@@ -84,7 +93,8 @@ impl Exchange {
             created: now.unix().as_secs(),
         });
         let (attempt, first_cut, ending, tally) = Default::default();
-        let exchange = Self { gateway, order, journey, attempt, output, first_cut, ending, tally };
+        let exchange =
+            Self { gateway, order, pass, journey, attempt, output, first_cut, ending, tally };
         Shared(Arc::new(Mutex::new(exchange)))
     }
 
@@ -100,7 +110,7 @@ impl Exchange {
     fn admit(&mut self, waker: &Waker) -> Result<Option<std::time::Duration>> {
         while self.attempt.is_none() {
             let now = self.gateway.admission.now();
-            let step = self.journey.poll(now, waker);
+            let step = self.next_step(now, waker);
             self.tally.queued = self.journey.queued();
             match step {
                 Step::Go(go) => self.begin(go, now),
@@ -112,6 +122,27 @@ impl Exchange {
             }
         }
         Ok(None)
+    }
+
+    /// The client's own limits come first, so that its wait holds no provider's room.
+    fn next_step(&mut self, now: Time, waker: &Waker) -> Step {
+        let Some(pass) = &mut self.pass else { return self.journey.poll(now, waker) };
+        if let Some(span) = pass.take_wait(now) {
+            self.journey.waited_for_client(span);
+        }
+        match pass.poll(now, waker) {
+            Ok(None) => self.journey.poll(now, waker),
+            Ok(Some(until)) => Step::Wait(until),
+            Err(fault) => Step::Refuse(fault),
+        }
+    }
+
+    /// Charges the client for all attempts, once no other can follow.
+    pub fn settle(&mut self) {
+        if let Some(pass) = &mut self.pass {
+            let price = self.tally.served.as_ref().and_then(|it| it.target.settings.price);
+            pass.settle_at(self.tally.usage, price, self.gateway.admission.now());
+        }
     }
 
     fn begin(&mut self, go: Go, now: Time) {

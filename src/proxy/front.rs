@@ -11,7 +11,7 @@ use super::record::Record;
 use super::respond::Responder;
 use super::supervisor::Supervisor;
 use super::{Gateway, body, catalog};
-use crate::clients::Caller;
+use crate::clients::{Caller, Lock, Pass, check_page};
 use crate::config::Config;
 use crate::routing::{self, Demand, Journey};
 use crate::wire::{Endpoint, Fault, FaultKind, Format, Incoming, Operation, Writer};
@@ -23,6 +23,14 @@ pub async fn serve(gateway: &Arc<Gateway>, session: &mut Session, record: &mut R
     let found = Endpoint::find(&head.uri, &head.headers);
     let format = found.as_ref().map_or_else(|format| *format, |endpoint| endpoint.client);
     let mut client = Responder::new(session, format, record, config.timeouts.idle);
+    let lock = if gateway.keys.is_open() { Lock::Open } else { Lock::Key };
+    match check_page(&client.head().headers, &config.server, config.server.listen, lock) {
+        Ok(origin) => client.origin = origin,
+        Err(fault) => return client.refuse(&fault).await,
+    }
+    if client.origin.is_some() && client.head().method == Method::OPTIONS {
+        return client.preflight().await;
+    }
     let answered = match (found, client.head().uri.path().trim_end_matches('/')) {
         (Ok(endpoint), _) => serve_endpoint(gateway, config, endpoint, &mut client).await,
         (_, "/healthz" | "/readyz" | "") => client.health().await,
@@ -43,9 +51,7 @@ async fn serve_endpoint(
     Endpoint { client: format, operation }: Endpoint,
     client: &mut Responder<'_>,
 ) -> Result<(), Fault> {
-    let head = client.head();
-    let query = head.uri.query().filter(|_| format.takes_key_in_query());
-    let caller = Caller::identify(&config, &head.headers, query)?;
+    let caller = identify(gateway, client.session, format.takes_key_in_query()).await?;
     client.record.client = Some(caller.name());
     let mut answer = Writer::default();
     match operation {
@@ -79,6 +85,22 @@ async fn serve_endpoint(
     }
     client.whole(answer.take(), None).await;
     Ok(())
+}
+
+async fn identify(
+    gateway: &Gateway,
+    session: &mut Session,
+    in_query: bool,
+) -> Result<Caller, Fault> {
+    let head = session.req_header();
+    let query = head.uri.query().filter(|_| in_query);
+    let caller = gateway.keys.identify(&head.headers, query, gateway.admission.now());
+    if caller.as_ref().is_err_and(|fault| fault.kind == FaultKind::Unauthenticated)
+        && let Some(from) = session.client_addr().and_then(|from| Some(from.as_inet()?.ip()))
+    {
+        gateway.failures.slow(from).await;
+    }
+    caller
 }
 
 async fn read_body(client: &mut Responder<'_>, config: &Config) -> Result<bytes::Bytes, Fault> {
@@ -126,8 +148,12 @@ async fn relay(
     let order =
         Order::new(incoming, purpose, &demand.client, plan.policy.resume, &client.head().headers);
     let now = gateway.admission.now();
-    let journey = Journey::new(gateway.admission.clone(), &config, plan, demand, now);
-    let exchange = Exchange::share(gateway.clone(), order, journey, now);
+    let pass = Pass::new(&gateway.keys, caller, &config, &plan, &demand, now)?;
+    let refusals = plan.targets.iter().map(|target| caller.check_price(target).err());
+    let unpriced: Vec<_> = (0..).zip(refusals).filter_map(|(at, why)| Some((at, why?))).collect();
+    let mut journey = Journey::new(gateway.admission.clone(), &config, plan, demand, now);
+    unpriced.into_iter().for_each(|(target, why)| journey.exclude(target, why));
+    let exchange = Exchange::share(gateway.clone(), order, pass, journey, now);
     let timeouts = config.timeouts;
     // A stream may outlive many reloads, and needn't keep this snapshot.
     drop(config);

@@ -28,6 +28,7 @@ use std::sync::{Arc, OnceLock};
 pub use service::{Bound, run};
 
 use crate::admission::Admission;
+use crate::clients::{Failures, Keys};
 use crate::config::Live;
 use crate::providers::Upstream;
 use crate::wire::Memory;
@@ -36,6 +37,8 @@ use crate::wire::Memory;
 pub struct Gateway {
     config: Arc<Live>,
     admission: Arc<Admission>,
+    keys: Arc<Keys>,
+    failures: Failures,
     upstream: Arc<Upstream>,
     memory: Memory,
     /// Set when the service starts.
@@ -44,8 +47,13 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(config: Arc<Live>, admission: Arc<Admission>, upstream: Arc<Upstream>) -> Arc<Self> {
-        let (memory, launcher, in_flight) = Default::default();
-        Arc::new(Self { config, admission, upstream, memory, launcher, in_flight })
+    pub fn new(
+        config: Arc<Live>,
+        admission: Arc<Admission>,
+        keys: Arc<Keys>,
+        upstream: Arc<Upstream>,
+    ) -> Arc<Self> {
+        let (failures, memory, launcher, in_flight) = Default::default();
+        Arc::new(Self { config, admission, keys, failures, upstream, memory, launcher, in_flight })
     }
 }

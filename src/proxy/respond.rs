@@ -18,6 +18,7 @@ const PROVIDER: HeaderName = HeaderName::from_static("x-keyweir-provider");
 const KEY: HeaderName = HeaderName::from_static("x-keyweir-key");
 const ATTEMPTS: HeaderName = HeaderName::from_static("x-keyweir-attempts");
 const DROPPED: HeaderName = HeaderName::from_static("x-keyweir-dropped");
+const PRIVATE_NETWORK: HeaderName = HeaderName::from_static("access-control-allow-private-network");
 const BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 /// Room for these, and for the two that Pingora adds.
@@ -31,6 +32,8 @@ const LINGER: Duration = Duration::from_secs(5);
 pub struct Responder<'s> {
     pub session: &'s mut Session,
     pub record: &'s mut Record,
+    /// The web page that may read the reply.
+    pub origin: Option<HeaderValue>,
     format: &'static dyn ClientFormat,
     streaming: bool,
     gone: bool,
@@ -45,7 +48,7 @@ impl<'s> Responder<'s> {
         patience: Duration,
     ) -> Self {
         session.set_write_timeout(Some(patience));
-        Self { session, record, format, streaming: false, gone: false }
+        Self { session, record, origin: None, format, streaming: false, gone: false }
     }
 
     pub fn head(&self) -> &RequestHeader {
@@ -79,6 +82,18 @@ impl<'s> Responder<'s> {
         self.record.quiet = true;
         self.whole(Bytes::from_static(b"ok\n"), Some(HeaderValue::from_static("text/plain"))).await;
         Ok(())
+    }
+
+    /// Tells a browser that the page may send what it asks to.
+    pub async fn preflight(&mut self) {
+        self.record.quiet = true;
+        let asked = self.head().headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
+        let mut head = self.begin(200, JSON);
+        head.headers.extend(asked.map(|asked| (header::ACCESS_CONTROL_ALLOW_HEADERS, asked)));
+        add_text(&mut head, header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST");
+        add_text(&mut head, header::ACCESS_CONTROL_MAX_AGE, "600");
+        add_text(&mut head, PRIVATE_NETWORK, "true");
+        self.write_whole(head, Bytes::new()).await;
     }
 
     /// A 200 with all of its body, which is JSON unless `content_type` says otherwise.
@@ -130,6 +145,11 @@ impl<'s> Responder<'s> {
         head.headers.reserve(USUAL_HEADERS);
         head.headers.insert(header::CONTENT_TYPE, content_type);
         add_text(&mut head, REQUEST_ID, &self.record.id);
+        if let Some(origin) = &self.origin {
+            head.headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
+            add_text(&mut head, header::ACCESS_CONTROL_EXPOSE_HEADERS, "*");
+            add_text(&mut head, header::VARY, "origin");
+        }
         let tally = &self.record.tally;
         if let Some(served) = &tally.served {
             add_text(&mut head, PROVIDER, &served.target.provider.name);

@@ -62,6 +62,7 @@ impl<'a, 's> Supervisor<'a, 's> {
                 break ending;
             }
         };
+        self.exchange.lock().settle();
         self.client.record.tally = self.exchange.lock().tally.clone();
         self.end(ending).await
     }

@@ -104,16 +104,33 @@ fn blocked(leg: &Leg, block: &Block, now: Time) -> Fault {
     let mut fault = Fault::new(kind, format!("{} {}.", leg.target, describe(block)));
     fault.permanent = kind == FaultKind::Upstream;
     if matches!(kind, FaultKind::RateLimited | FaultKind::Unavailable) {
-        let known = (block.until != Time::NEVER).then(|| block.until.since(now));
-        let seconds = known.unwrap_or(SOON).as_secs_f64().ceil().max(1.0) as u64;
-        fault.retry_after = Some(Duration::from_secs(seconds));
-        fault.message += &format!(" Try again in {seconds} s.");
+        return try_again(fault, block.until, now);
     }
     fault
 }
 
+/// Tells the client when to come back, in words and in `Retry-After`.
+pub fn try_again(mut fault: Fault, until: Time, now: Time) -> Fault {
+    let known = (until != Time::NEVER).then(|| until.since(now));
+    let seconds = known.unwrap_or(SOON).as_secs_f64().ceil().max(1.0) as u64;
+    fault.retry_after = Some(Duration::from_secs(seconds));
+    fault.message += &format!(" Try again in {seconds} s.");
+    fault
+}
+
+/// The amount and the setting of the limit behind `cause`. Empty if it is no limit.
+pub fn name_limit(cause: Cause) -> String {
+    match cause {
+        Cause::Concurrency { limit, .. } => format!("{limit} at once (max_concurrent)"),
+        Cause::Interval(gap) => format!("one request in {gap:?} (min_interval)"),
+        Cause::Rate { unit, window, limit, .. } => rate(unit, window, limit),
+        _ => String::new(),
+    }
+}
+
 fn describe(block: &Block) -> String {
-    let at_limit = |limit: String, source| {
+    let at_limit = |source| {
+        let limit = name_limit(block.cause);
         let holder = match block.level {
             Level::Provider => "the provider",
             Level::Model => "the model",
@@ -129,13 +146,8 @@ fn describe(block: &Block) -> String {
         format!("is at its limit of {limit} for {holder} ({source})")
     };
     match block.cause {
-        Cause::Concurrency { limit, source } => {
-            at_limit(format!("{limit} at once (max_concurrent)"), source)
-        }
-        Cause::Interval(gap) => {
-            at_limit(format!("one request in {gap:?} (min_interval)"), Source::Config)
-        }
-        Cause::Rate { unit, window, limit, source } => at_limit(rate(unit, window, limit), source),
+        Cause::Concurrency { source, .. } | Cause::Rate { source, .. } => at_limit(source),
+        Cause::Interval(_) => at_limit(Source::Config),
         Cause::Resting(refusal) => resting(refusal).into(),
         Cause::Turn => "is busy with requests that came first".into(),
         Cause::BreakerOpen { .. } if block.level == Level::Provider => {

@@ -133,6 +133,15 @@ impl Journey {
         self.queued
     }
 
+    /// Counts a wait for the client's own limits, before the first poll. It uses up the queue
+    /// timeout, but not the patience with the preferred target.
+    pub fn waited_for_client(&mut self, span: Duration) {
+        self.queued += span;
+        self.waited += span;
+        self.policy.patience += span;
+        self.count(true, false, false);
+    }
+
     /// Says what to do next. After `Go`, report how the lease ended before polling again.
     pub fn poll(&mut self, now: Time, waker: &Waker) -> Step {
         if let Some(fault) = &self.refusal {

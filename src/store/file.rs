@@ -14,7 +14,8 @@ const APPLICATION_ID: u32 = 0x6b77_6972;
 const BUSY: Duration = Duration::from_secs(3);
 
 /// A file's schema version is how many of these it has had. Add to the end, and change none.
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE limit_state (
         provider TEXT NOT NULL,
         scope TEXT NOT NULL,     -- JSON: which model, key or account
@@ -22,7 +23,25 @@ const MIGRATIONS: &[&str] = &["
         lapses INTEGER NOT NULL, -- Unix seconds from which the row says nothing
         PRIMARY KEY (provider, scope)
     ) STRICT;
-"];
+",
+    "
+    CREATE TABLE client_keys (
+        sha256 BLOB PRIMARY KEY,
+        name TEXT NOT NULL,
+        last_four TEXT NOT NULL,
+        terms TEXT NOT NULL,      -- JSON: its models, limits and budget
+        created INTEGER NOT NULL, -- Unix seconds, like the next two
+        expires INTEGER,
+        revoked INTEGER,
+        revision INTEGER NOT NULL UNIQUE
+    ) STRICT;
+    CREATE UNIQUE INDEX client_names ON client_keys (name) WHERE revoked IS NULL;
+    CREATE TABLE client_state (
+        client TEXT PRIMARY KEY,
+        state TEXT NOT NULL       -- JSON: its last use, spend and counts
+    ) STRICT;
+",
+];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{} {problem}", path.display())]

@@ -2,6 +2,7 @@
 //!
 //! Requests never wait for it. Each kind of data is a `Table`, which the thread drains in turn.
 
+mod client_keys;
 mod file;
 mod limit_state;
 #[cfg(test)]
@@ -11,20 +12,28 @@ mod writer;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use client_keys::{
+    KeyChanges, KeyFile, KeyRow, keys_were_made, read_client_state, write_client_state,
+};
 pub use file::StoreError;
 use limit_state::LimitState;
-pub use writer::Store;
+pub use writer::{Store, Table};
 
 use crate::admission::Admission;
 
-/// Restores `admission` from the file and keeps saving it. Call this before `configure`.
+/// Restores `admission` from the file and keeps saving it, and `tables`. Call this before `configure`.
 ///
 /// After an error nothing is saved, and the gateway can run all the same.
-pub fn open(data_dir: &Path, admission: &Arc<Admission>) -> Result<Store, StoreError> {
+pub fn open(
+    data_dir: &Path,
+    admission: &Arc<Admission>,
+    mut tables: Vec<Box<dyn Table>>,
+) -> Result<Store, StoreError> {
     let path = data_dir.join(file::NAME);
     let started = file::open(&path).and_then(|connection| {
         let limits = LimitState::restore(&connection, admission.clone())?;
-        Ok(Store::start(connection, path.clone(), vec![Box::new(limits)])?)
+        tables.push(Box::new(limits));
+        Ok(Store::start(connection, path.clone(), tables)?)
     });
     started.map_err(|problem| StoreError { path, problem })
 }

@@ -9,14 +9,14 @@ use crate::routing::tests::{Rig, provider, quota, secs};
 
 fn start(folder: &Path, config: &str) -> (Rig, Store) {
     let rig = Rig::unconfigured(config);
-    let store = open(folder, &rig.admission).unwrap();
+    let store = open(folder, &rig.admission, Vec::new()).unwrap();
     rig.admission.configure(&rig.config);
     (rig, store)
 }
 
 fn refusal(folder: &Path) -> String {
     let before = fs::read(folder.join(file::NAME)).ok();
-    let error = open(folder, &Rig::new(&provider("a", 1, "")).admission).err().unwrap();
+    let error = open(folder, &Rig::new(&provider("a", 1, "")).admission, Vec::new()).err().unwrap();
     assert!(before == fs::read(folder.join(file::NAME)).ok(), "the file was changed");
     error.to_string()
 }

@@ -11,7 +11,7 @@ use rusqlite::{Connection, Transaction, TransactionBehavior};
 const PERIOD: Duration = Duration::from_millis(400);
 
 /// One kind of data on its way to the file.
-pub(super) trait Table: Send {
+pub trait Table: Send {
     /// Collects what is new, and says whether anything waits to be written.
     fn gather(&mut self) -> bool;
 

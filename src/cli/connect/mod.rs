@@ -44,7 +44,7 @@ fn script(client: Client, mut source: Source) -> Outcome<Script> {
     };
     let config = config.as_ref();
     let address = listen.or(config.map(|config| config.server.listen)).unwrap_or(Server::LISTEN);
-    let key = match config.is_some_and(|config| !config.clients.is_empty()) {
+    let key = match config.is_some_and(crate::config::Config::needs_key) {
         true => format!(r#""${{{CLIENT_KEY}:?set it to your key for the gateway}}""#),
         // Clients insist on some key, and an open gateway ignores it.
         false => format!(r#""${{{CLIENT_KEY}:-unused}}""#),

@@ -9,7 +9,7 @@ use super::label;
 use crate::config::context::Context;
 use crate::config::error::{Checked, Problem, Under, refuse};
 use crate::config::schema::ClientFile;
-use crate::config::{Client, Glob};
+use crate::config::{Client, Terms, unix_second};
 
 pub(super) fn resolve(
     tables: &BTreeMap<String, ClientFile>,
@@ -36,8 +36,15 @@ fn client(name: &str, file: &ClientFile, context: &mut Context<'_>) -> Checked<(
         (None, None) => return refuse(r#"it has no key; add key = "env:NAME", or key_sha256"#),
         (Some(_), Some(_)) => return refuse("it has both key and key_sha256; keep one"),
     };
-    let globs = |names: &Vec<String>| names.iter().map(|name| Glob(name.trim().into())).collect();
-    Ok((hash, Client { name: label(name)?, models: file.models.as_ref().map(globs) }))
+    let expires = file.expires.as_deref().map(expiry).transpose().under("expires")?;
+    let terms = Terms { models: file.models.clone(), limits: file.limits, budget: file.budget };
+    Ok((hash, Client { name: label(name)?, terms, expires }))
+}
+
+fn expiry(text: &str) -> Checked<i64> {
+    unix_second(text).ok_or_else(|| {
+        Problem::new("expected a date such as 2030-01-31, or a time such as 2030-01-31T18:00:00Z")
+    })
 }
 
 /// Takes `sha256sum`'s whole line too.

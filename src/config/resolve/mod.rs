@@ -16,6 +16,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub(super) use self::presets::{Preset, Presets};
+pub use self::server::default_data_dir;
 use super::context::Context;
 use super::error::{Checked, ConfigError, Place, Problem, Under, refuse};
 use super::reader::read;
@@ -35,6 +36,7 @@ pub(super) fn config(
     context.skip_secrets = source.skip_secrets;
     let mut config = settings(tree, presets, &mut context).map_err(&locate)?;
 
+    config.keys_were_made = source.keys_were_made.is_some_and(|look| look(&config.server.data_dir));
     config.server.listen = source.listen_address()?.unwrap_or(config.server.listen);
     config.check_access(config.server.listen).map_err(|problem| match source.listen {
         Some(_) => flag("--listen").error(problem.message),
@@ -73,6 +75,7 @@ fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Check
         egress: network::environment(context).unwrap_or(Egress::Direct),
         routes: routes::resolve(&file.routes, &providers).under("routes")?,
         clients: clients::resolve(&file.clients, context).under("clients")?,
+        keys_were_made: false,
         providers,
         warnings: Vec::new(),
         file: None,
@@ -81,7 +84,7 @@ fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Check
 }
 
 /// The name of a provider, key, account or client. It goes into headers, logs and metrics.
-fn label(name: &str) -> Checked<Arc<str>> {
+pub(super) fn label(name: &str) -> Checked<Arc<str>> {
     let legal = name.chars().all(|c| c == ' ' || c.is_ascii_graphic());
     if !legal || name.is_empty() || name.len() > 128 || name.trim() != name {
         return refuse("a name must be 1 to 128 ASCII characters, with no space at either end");

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZero;
+use std::path::{Path, PathBuf};
 
 use crate::config::context::Context;
 use crate::config::environment::CLIENT_KEY;
@@ -25,9 +26,7 @@ pub(super) fn resolve(file: &ServerFile, context: &Context<'_>) -> Checked<Serve
     };
     let data_dir = match &file.data_dir {
         Some(dir) => context.path(dir.trim()),
-        None => {
-            dirs::data_dir().map_or_else(|| context.path(".keyweir"), |dir| dir.join("keyweir"))
-        }
+        None => default_data_dir(&context.path("")),
     };
     let max_body = file.max_body.unwrap_or(MAX_BODY);
     Ok(Server {
@@ -37,6 +36,8 @@ pub(super) fn resolve(file: &ServerFile, context: &Context<'_>) -> Checked<Serve
             .map_or(Ok(Server::LISTEN), units::address)
             .under("listen")?,
         allow_anonymous: file.allow_anonymous,
+        cors_origins: each(&file.cors_origins, origin).under("cors_origins")?,
+        allowed_hosts: each(&file.allowed_hosts, host).under("allowed_hosts")?,
         data_dir,
         threads,
         pool_size: file.pool_size.unwrap_or(POOL_SIZE) as usize,
@@ -46,17 +47,48 @@ pub(super) fn resolve(file: &ServerFile, context: &Context<'_>) -> Checked<Serve
     })
 }
 
+/// In the user's data folder or, for a user without one, in `dir`.
+pub fn default_data_dir(dir: &Path) -> PathBuf {
+    dirs::data_dir().map_or_else(|| dir.join(".keyweir"), |data| data.join("keyweir"))
+}
+
+fn each(entries: &[String], read: fn(&str) -> Checked<String>) -> Checked<Vec<String>> {
+    entries.iter().enumerate().map(|(index, entry)| read(entry.trim()).under(index)).collect()
+}
+
+/// As a browser sends it: without a path, or the scheme's usual port.
+fn origin(text: &str) -> Checked<String> {
+    let text = text.trim_end_matches('/').to_lowercase();
+    match text.split_once("://") {
+        None if text == "*" => Ok(text),
+        Some((scheme, rest)) if !rest.is_empty() && !rest.contains(['/', '*', ' ']) => {
+            let usual = if scheme == "https" { ":443" } else { ":80" };
+            Ok(text.strip_suffix(usual).unwrap_or(&text).to_owned())
+        }
+        _ => refuse(r#"expected an origin such as "https://chat.example.com", or "*" for all"#),
+    }
+}
+
+fn host(text: &str) -> Checked<String> {
+    let is_name = text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    if text == "*" || (is_name && !text.is_empty()) || text.starts_with('[') && text.ends_with(']')
+    {
+        return Ok(text.trim_end_matches('.').to_owned());
+    }
+    refuse(r#"expected a name without a port, such as "host.docker.internal", or "*" for all"#)
+}
+
 impl Config {
     /// Refuses to let strangers spend the keys, unless the config allows it for this very address.
     pub(in crate::config) fn check_access(&self, bound: SocketAddr) -> Checked<()> {
         let allowed = self.server.allow_anonymous && self.server.listen == bound;
-        if allowed || !self.clients.is_empty() || bound.ip().to_canonical().is_loopback() {
+        if allowed || self.needs_key() || bound.ip().to_canonical().is_loopback() {
             return Ok(());
         }
         refuse(format!(
             "{bound} is a public address and there are no client keys, so anyone could spend your \
-             provider keys; add a [clients.NAME] table with a key (without a config file, set \
-             {CLIENT_KEY}), or set allow_anonymous = true under [server]"
+             provider keys; run `keyweir keys create NAME`, add a [clients.NAME] table with a key \
+             (without a config file, set {CLIENT_KEY}), or set allow_anonymous = true under [server]"
         ))
     }
 }

@@ -50,6 +50,7 @@ fn the_manual_has_every_key() {
         keys::<RouteFile>(),
         keys::<TargetFile>(),
         keys::<ClientFile>(),
+        keys::<Budget>(),
     ];
     let names = tables.iter().flatten().map(String::as_str);
     let mut missing: Vec<_> = names.filter(|name| !MANUAL.contains(&format!("`{name}`"))).collect();

@@ -1,0 +1,53 @@
+//! Limits that belong to no provider: those of a client.
+
+use super::scope::Scope;
+use crate::admission::limits::{Cost, Forecast, Need, Window};
+use crate::admission::{Block, Level, Time};
+use crate::config::Limits;
+use crate::wire::Usage;
+
+/// One scope, checked and counted as a provider's are. Its days and months roll.
+#[derive(Debug, Default)]
+pub struct Pace {
+    scope: Scope,
+    forecast: Forecast,
+}
+
+/// The room that a call has been found.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    need: Need,
+    found: Time,
+}
+
+impl Pace {
+    /// Looks for room for a prompt of about `prompt` tokens, and takes nothing.
+    pub fn check(
+        &mut self,
+        limits: &Limits,
+        prompt: u64,
+        max_output: Option<u64>,
+        now: Time,
+    ) -> Result<Room, Block> {
+        let need = Need { cost: self.forecast.cost(prompt, max_output), prompt, oversize: false };
+        self.scope.check(Level::Provider, limits, need, now).map(|()| Room { need, found: now })
+    }
+
+    pub fn take(&mut self, room: Room) {
+        self.scope.meter.take(room.need.cost);
+        self.scope.meter.send(room.need.cost, None, room.found);
+    }
+
+    pub fn settle(&mut self, Room { need, found }: Room, usage: Usage, now: Time) {
+        if usage.total() > 0 {
+            self.forecast.note(need.prompt, usage);
+        }
+        let used = Cost::call(usage.input, usage.output);
+        self.scope.meter.settle(need.cost, used, found, None, now);
+    }
+
+    /// The counts that outlive the process.
+    pub fn windows(&mut self) -> &mut Vec<Window> {
+        &mut self.scope.meter.windows
+    }
+}

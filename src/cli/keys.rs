@@ -1,0 +1,165 @@
+//! `keyweir keys`. It works on the file, which a running gateway follows.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use clap::{Args, Subcommand};
+use serde_json::{Map, Value, json};
+
+use super::{Outcome, say};
+use crate::admission::{Admission, SystemClock};
+use crate::clients::{KeyInfo, KeySpec, Keys};
+use crate::config::{ConfigError, Source};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Make a key and print it, this once. From then on every caller needs a key
+    Create(Box<Create>),
+    /// Show every key, with its terms and what it has spent
+    List {
+        /// Print JSON in place of a table
+        #[arg(long)]
+        json: bool,
+    },
+    /// Stop a key from working
+    Revoke { name: String },
+}
+
+#[derive(Args)]
+pub struct Create {
+    /// The client's name in logs, metrics and the ledger
+    name: String,
+    /// The models that it may ask for, such as smart,groq/* [default: all]
+    #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
+    models: Option<Vec<String>>,
+    /// When it stops working: 30d, 12h, 2030-01-31 or 2030-01-31T18:00:00Z [default: never]
+    #[arg(long, value_name = "WHEN")]
+    expires: Option<String>,
+    /// What it may spend, in US dollars
+    #[arg(long, value_name = "USD")]
+    budget: Option<f64>,
+    /// The budget's period: day, week, month or total [default: month]
+    #[arg(long, value_name = "PERIOD", requires = "budget")]
+    per: Option<String>,
+    /// Requests per minute
+    #[arg(long, value_name = "COUNT")]
+    rpm: Option<u64>,
+    /// Tokens per minute
+    #[arg(long, value_name = "COUNT")]
+    tpm: Option<u64>,
+    /// Requests per day
+    #[arg(long, value_name = "COUNT")]
+    rpd: Option<u64>,
+    /// Tokens per day
+    #[arg(long, value_name = "COUNT")]
+    tpd: Option<u64>,
+    /// Requests per month
+    #[arg(long, value_name = "COUNT")]
+    rpmo: Option<u64>,
+    /// Requests at once
+    #[arg(long, value_name = "COUNT")]
+    max_concurrent: Option<u64>,
+    /// The least time between two requests, such as 500ms
+    #[arg(long, value_name = "DURATION")]
+    min_interval: Option<String>,
+}
+
+pub fn keys(command: Command, source: Source) -> Outcome {
+    // Here --model can only be a slip for --models, which would leave the key without bounds.
+    if source.model.is_some() {
+        return Err("--model has no meaning here; a key's models are given with --models".into());
+    }
+    let keys = open(source)?;
+    match command {
+        Command::Create(create) => {
+            let (secret, KeyInfo { name, .. }) = keys.create(create.spec())?;
+            writeln!(std::io::stdout(), "{secret}").map_err(|error| {
+                format!("the key was made but can't be printed ({error}); revoke `{name}`")
+            })?;
+            let note = "Copy it now: it can't be shown again";
+            _ = writeln!(std::io::stderr(), "keyweir: made the key `{name}`. {note}");
+        }
+        Command::List { json: true } => say(serde_json::to_string_pretty(&keys.list())?),
+        Command::List { json: false } => say(table(&keys.list())),
+        Command::Revoke { name } => {
+            keys.revoke(&name)?;
+            say(format_args!("Revoked the key `{}`.", name.trim()));
+        }
+    }
+    Ok(())
+}
+
+fn open(source: Source) -> Outcome<Arc<Keys>> {
+    // A public address lacks keys until this command has made one.
+    let source = Source { skip_secrets: true, keys_were_made: Some(|_| true), ..source };
+    let config = match source.load() {
+        // The providers' keys may well be in the environment of another terminal.
+        Err(ConfigError::NothingConfigured) => None,
+        loaded => Some(loaded?),
+    };
+    let data_dir = config.as_ref().map_or_else(
+        || crate::config::default_data_dir(&source.dir),
+        |config| config.server.data_dir.clone(),
+    );
+    let keys = Keys::new(&data_dir, Admission::new(Arc::new(SystemClock::new())));
+    config.iter().for_each(|config| keys.configure(config));
+    keys.refresh()?;
+    Ok(keys)
+}
+
+impl Create {
+    fn spec(self) -> KeySpec {
+        let limits = json!({
+            "rpm": self.rpm, "tpm": self.tpm, "rpd": self.rpd, "tpd": self.tpd, "rpmo": self.rpmo,
+            "max_concurrent": self.max_concurrent, "min_interval": self.min_interval,
+        });
+        // As text, since JSON has no number for what `inf` or `nan` would give.
+        let usd = |usd: f64| if usd.is_finite() { json!(usd) } else { json!(usd.to_string()) };
+        let budget = self.budget.map(|it| given(json!({ "usd": usd(it), "per": self.per })));
+        let terms = json!({ "models": self.models, "limits": given(limits), "budget": budget });
+        KeySpec { name: self.name, expires: self.expires, terms: given(terms) }
+    }
+}
+
+/// The fields of an object that aren't null.
+fn given(object: Value) -> Map<String, Value> {
+    let Value::Object(fields) = object else { return Map::new() };
+    fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
+}
+
+fn table(keys: &[KeyInfo]) -> String {
+    if keys.is_empty() {
+        return "There are no keys. Make one with: keyweir keys create NAME".into();
+    }
+    let head =
+        ["NAME", "KEY", "STATE", "LAST USED", "EXPIRES", "SPENT", "BUDGET", "LIMITS", "MODELS"];
+    let rows: Vec<_> = [head.map(String::from)].into_iter().chain(keys.iter().map(row)).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..head.len()).map(width).collect();
+    let line = |row: &[String; 9]| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+fn row(key: &KeyInfo) -> [String; 9] {
+    let or = |text: Option<String>, otherwise: &str| text.unwrap_or_else(|| otherwise.into());
+    let limits = given(json!(key.terms.limits)).into_iter();
+    let limits: Vec<_> =
+        limits.map(|(name, value)| format!("{name}={value}").replace('"', "")).collect();
+    let models = key.terms.models.as_ref().map(|globs| {
+        globs.iter().map(|glob| glob.0.escape_debug().to_string()).collect::<Vec<_>>().join(",")
+    });
+    [
+        key.name.clone(),
+        or(key.last_four.as_ref().map(|four| format!("kw_...{four}")), "(config)"),
+        key.state.into(),
+        or(key.last_used.clone(), "never"),
+        or(key.expires.clone(), "never"),
+        format!("${:.4}", key.spent_usd),
+        or(key.terms.budget.map(|budget| budget.to_string()), "none"),
+        or((!limits.is_empty()).then(|| limits.join(",")), "none"),
+        or(models, "all"),
+    ]
+}

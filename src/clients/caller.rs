@@ -1,0 +1,104 @@
+//! The key of a request, and whose it is.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use percent_encoding::percent_decode_str;
+use sha2::{Digest, Sha256};
+
+use super::keys::{Holder, Keys, Mode};
+use super::manage::PREFIX;
+use crate::admission::Time;
+use crate::wire::{Fault, FaultKind};
+
+/// The name of a caller who needs no key.
+pub(super) const ANONYMOUS: &str = "anonymous";
+const HOW: &str = "send a gateway key as `Authorization: Bearer KEY` or in `x-api-key`";
+
+/// The caller of a request. A gateway without client keys serves anyone.
+#[derive(Clone, Default)]
+pub struct Caller(pub(super) Option<Arc<Holder>>);
+
+impl Keys {
+    /// Judges the first key sent. `query` is given only where a key may stand in it.
+    pub fn identify(
+        &self,
+        headers: &HeaderMap,
+        query: Option<&str>,
+        now: Time,
+    ) -> Result<Caller, Fault> {
+        if self.is_open() && self.mode != Mode::Demo {
+            return Ok(Caller(None));
+        }
+        let key = first_key(headers, query);
+        if self.is_open() && !key.as_ref().is_ok_and(|key| key.starts_with(PREFIX.as_bytes())) {
+            return Ok(Caller(None));
+        }
+        let holder =
+            self.holder(&Sha256::digest(key.map_err(|it| self.refuse(it))?).into(), now)?;
+        holder.account.note_use(now);
+        Ok(Caller(Some(holder)))
+    }
+
+    /// The holder of a key that is good at this moment.
+    pub(super) fn holder(&self, digest: &[u8; 32], now: Time) -> Result<Arc<Holder>, Fault> {
+        match self.find(digest).filter(|holder| !holder.is_revoked()) {
+            Some(holder) if holder.has_expired(now) => Err(Fault::new(
+                FaultKind::Unauthenticated,
+                "the API key has expired: ask the gateway's operator for a new one",
+            )),
+            Some(holder) => Ok(holder),
+            None => Err(self.refuse("unknown")),
+        }
+    }
+
+    /// With the file unread, nobody can say that a key is wrong, or that one is needed.
+    fn refuse(&self, problem: &str) -> Fault {
+        self.check_read().err().unwrap_or_else(|| {
+            Fault::new(FaultKind::Unauthenticated, format!("the API key is {problem}: {HOW}"))
+        })
+    }
+}
+
+impl Caller {
+    pub fn name(&self) -> Arc<str> {
+        self.0.as_ref().map_or_else(|| ANONYMOUS.into(), |holder| holder.client.name.clone())
+    }
+
+    pub fn may_use(&self, model: &str) -> bool {
+        self.0.as_ref().is_none_or(|holder| holder.client.may_use(model))
+    }
+
+    pub fn check_model(&self, model: &str) -> Result<(), Fault> {
+        if self.may_use(model) {
+            return Ok(());
+        }
+        let model = &model[..model.floor_char_boundary(128)];
+        let message =
+            format!("this key may not use the model {model:?}; /v1/models lists those it may");
+        Err(Fault::new(FaultKind::Forbidden, message))
+    }
+}
+
+/// The key, or the word for what is wrong with it.
+fn first_key<'a>(
+    headers: &'a HeaderMap,
+    query: Option<&'a str>,
+) -> Result<Cow<'a, [u8]>, &'static str> {
+    let header = |name: &str| {
+        Some(headers.get(name)?.as_bytes().trim_ascii()).filter(|value| !value.is_empty())
+    };
+    if let Some(value) = header(AUTHORIZATION.as_str()) {
+        return match value.split_at_checked("bearer ".len()) {
+            Some((scheme, key)) if scheme.eq_ignore_ascii_case(b"bearer ") => {
+                Ok(key.trim_ascii().into())
+            }
+            _ => Err("malformed"),
+        };
+    }
+    let in_query = || query?.split('&').find_map(|pair| pair.strip_prefix("key="));
+    let in_header = header("x-api-key").or_else(|| header("x-goog-api-key")).map(Cow::from);
+    in_header.or_else(|| in_query().map(|key| percent_decode_str(key).into())).ok_or("missing")
+}

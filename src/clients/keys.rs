@@ -1,0 +1,203 @@
+//! Every client's key, in memory, kept in step with the config and the file.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use std::{io, thread};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+
+use super::account::{Account, Accounts};
+use super::saver::Saver;
+use crate::admission::{Admission, Time};
+use crate::config::{Client, Config};
+use crate::store::{KeyChanges, KeyFile, KeyRow, StoreError, Table};
+use crate::wire::{Fault, FaultKind};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+
+/// By the SHA-256 of their key.
+type Holders = HashMap<[u8; 32], Arc<Holder>>;
+
+/// Requests only load its maps, which a change replaces whole.
+pub struct Keys {
+    pub(super) admission: Arc<Admission>,
+    pub(super) mode: Mode,
+    pub(super) configured: ArcSwap<Holders>,
+    pub(super) stored: ArcSwap<Holders>,
+    /// Held from reading a change until it is in `stored`, so that changes apply in order.
+    pub(super) file: Mutex<KeyFile>,
+    accounts: Arc<Accounts>,
+    /// There is a key, or there was. Only a restart clears it.
+    required: AtomicBool,
+    /// The file has been read once, or there was none at the start.
+    read: AtomicBool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    Real,
+    /// Making a key doesn't lock the simulated clients out.
+    Demo,
+}
+
+/// A key, and the client that holds it.
+pub(super) struct Holder {
+    pub digest: [u8; 32],
+    pub client: Arc<Client>,
+    pub account: Arc<Account>,
+    /// `None` for a client of the config.
+    pub made: Option<Made>,
+}
+
+pub(super) struct Made {
+    pub last_four: String,
+    pub created: i64,
+    pub revoked: Option<i64>,
+}
+
+impl Holder {
+    pub fn is_revoked(&self) -> bool {
+        self.made.as_ref().is_some_and(|made| made.revoked.is_some())
+    }
+
+    pub fn has_expired(&self, now: Time) -> bool {
+        self.client.expires.is_some_and(|expires| expires <= now.unix_second())
+    }
+}
+
+impl Keys {
+    /// Until [`Self::refresh`] succeeds, only the config's clients are served.
+    pub fn new(data_dir: &Path, admission: Arc<Admission>) -> Arc<Self> {
+        Self::with(KeyFile::at(data_dir), Mode::Real, admission)
+    }
+
+    /// Keys that are kept nowhere. A caller who sends none is still served.
+    pub fn for_demo(admission: Arc<Admission>) -> Result<Arc<Self>, StoreError> {
+        let keys = Self::with(KeyFile::in_memory()?, Mode::Demo, admission);
+        keys.refresh().map(|()| keys)
+    }
+
+    fn with(file: KeyFile, mode: Mode, admission: Arc<Admission>) -> Arc<Self> {
+        let (configured, stored, required, read) = Default::default();
+        let (file, accounts) = (Mutex::new(file), Arc::new(Accounts::new()));
+        Arc::new(Self { admission, mode, configured, stored, file, accounts, required, read })
+    }
+
+    /// Whether callers are served without a key.
+    pub fn is_open(&self) -> bool {
+        self.mode == Mode::Demo || (self.read.load(Acquire) && !self.required.load(Acquire))
+    }
+
+    pub(super) fn find(&self, digest: &[u8; 32]) -> Option<Arc<Holder>> {
+        let find = |holders: &ArcSwap<Holders>| holders.load().get(digest).cloned();
+        find(&self.configured).or_else(|| find(&self.stored))
+    }
+
+    pub(super) fn check_read(&self) -> Result<(), Fault> {
+        if self.read.load(Acquire) {
+            return Ok(());
+        }
+        let message = "the gateway can't read the file with its client keys and budgets; \
+                       its log says why";
+        Err(Fault::new(FaultKind::Unavailable, message))
+    }
+
+    /// Takes on a config's clients, at the start and after each reload.
+    pub fn configure(&self, config: &Config) {
+        let holders = config.clients.iter().map(|(&digest, client)| {
+            let account = self.accounts.named(&client.name);
+            (digest, Arc::new(Holder { digest, client: client.clone(), account, made: None }))
+        });
+        let old = self.configured.swap(Arc::new(holders.collect()));
+        let exposed = !config.server.allow_anonymous && !config.server.is_loopback();
+        self.required.fetch_or(exposed || !config.clients.is_empty(), Release);
+        old.values().for_each(|holder| holder.account.wake_all());
+    }
+
+    /// Reads what has changed in the file. This blocks. After an error, what was known still holds.
+    pub fn refresh(&self) -> Result<(), StoreError> {
+        self.catch_up(&mut self.file.lock(), true)
+    }
+
+    /// A file that is gone is a fresh start only at the `start`: it never opens a running gateway.
+    pub(super) fn catch_up(&self, file: &mut KeyFile, start: bool) -> Result<(), StoreError> {
+        match file.changes()? {
+            Some(changes) => self.apply(changes),
+            None if start => {}
+            None => return Ok(()),
+        }
+        if !self.read.load(Acquire) {
+            self.accounts.restore(file.states()?, self.admission.now());
+            self.read.store(true, Release);
+        }
+        Ok(())
+    }
+
+    fn apply(&self, KeyChanges { rows, complete }: KeyChanges) {
+        if rows.is_empty() && !complete {
+            return;
+        }
+        let any = !rows.is_empty();
+        let mut holders =
+            if complete { Holders::new() } else { Holders::clone(&self.stored.load()) };
+        let changed: Vec<_> = rows.into_iter().map(|row| self.holder_of(row)).collect();
+        holders.extend(changed.iter().map(|holder| (holder.digest, holder.clone())));
+        self.stored.store(Arc::new(holders));
+        self.required.fetch_or(any, Release);
+        changed.iter().for_each(|holder| holder.account.wake_all());
+    }
+
+    pub(super) fn holder_of(&self, row: KeyRow) -> Arc<Holder> {
+        let KeyRow { sha256: digest, name, last_four, terms, created, expires, revoked } = row;
+        let (terms, expires) = match serde_json::from_str(&terms) {
+            Ok(terms) => (terms, expires),
+            Err(error) => {
+                tracing::warn!(client = name, %error, "a key's terms can't be read; it is refused");
+                (Default::default(), Some(created))
+            }
+        };
+        let client = Arc::new(Client { name: name.into(), terms, expires });
+        let account = self.accounts.named(&client.name);
+        Arc::new(Holder {
+            digest,
+            client,
+            account,
+            made: Some(Made { last_four, created, revoked }),
+        })
+    }
+
+    /// What the store's writer is to save: each client's last use, spend and counts.
+    pub fn table(&self) -> Box<dyn Table> {
+        Box::new(Saver::new(self.accounts.clone(), self.admission.clone()))
+    }
+
+    /// Reads the file, and starts a thread that follows its changes until `self` is dropped.
+    pub fn watch(self: &Arc<Self>) -> io::Result<()> {
+        let first = self.refresh().inspect_err(|error| {
+            tracing::error!(
+                "{error}. It may hold client keys, so until it can be read, callers get 503, \
+                 except for those in [clients] that have no budget"
+            )
+        });
+        let keys = Arc::downgrade(self);
+        thread::Builder::new().name("keys".into()).spawn(move || follow(&keys, first.is_err()))?;
+        Ok(())
+    }
+}
+
+fn follow(keys: &Weak<Keys>, mut failing: bool) {
+    loop {
+        thread::sleep(LOOK_INTERVAL);
+        let Some(keys) = keys.upgrade() else { return };
+        let looked = keys.catch_up(&mut keys.file.lock(), false);
+        if let (Err(error), false) = (&looked, failing) {
+            tracing::warn!("{error}. Until then, client keys stay as they were last read");
+        }
+        failing = looked.is_err();
+    }
+}

@@ -1,0 +1,311 @@
+//! One request's standing with its client's limits and budget.
+//!
+//! A request gets its pass before it asks any provider for room, so it holds none while it waits.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::Caller;
+use super::account::Books;
+use super::keys::{Holder, Keys};
+use super::spend::{from_usd, renews};
+use crate::admission::{Block, Cause, Room, Time, Waiter};
+use crate::config::{Budget, Config, Limits};
+use crate::routing::{Demand, Plan, Target, name_limit, try_again};
+use crate::wire::{Fault, FaultKind, Usage};
+
+/// The output that is budgeted for when neither the request nor the model's settings bound it.
+const UNBOUNDED_OUTPUT: u64 = 32_768;
+
+/// Dropping it leaves the line, or gives back what it took.
+pub struct Pass {
+    keys: Arc<Keys>,
+    holder: Arc<Holder>,
+    demand: Demand,
+    /// The most that the call is expected to cost.
+    worst_cost: u64,
+    deadline: Time,
+    /// Up to when its wait has been reported.
+    counted: Time,
+    /// How many requests and bytes the gateway's queue takes.
+    queue: (usize, usize),
+    stage: Stage,
+}
+
+enum Stage {
+    Arrived,
+    Waiting {
+        ticket: u64,
+        _share: Waiter,
+    },
+    /// `None` for a client with neither limits nor a budget.
+    Admitted(Option<Taken>),
+    Over,
+}
+
+struct Taken {
+    room: Room,
+    reserved: u64,
+}
+
+/// What keeps a request from going now.
+enum Bar {
+    Spent(Budget),
+    /// What is left may be needed by calls in flight.
+    Reserved(Budget),
+    Limit(Block),
+    Turn,
+}
+
+impl Caller {
+    /// A budget can't count what has no price, so a client with one is kept from such a target.
+    pub fn check_price(&self, target: &Target) -> Result<(), Fault> {
+        let has_budget = self.0.as_ref().is_some_and(|it| it.client.terms.budget.is_some());
+        if !has_budget || target.settings.price.is_some() {
+            return Ok(());
+        }
+        let message = format!(
+            "this key has a budget, and {target} has no price to count against it; give the model \
+             a `price` in the gateway's config (zeros if it is free)"
+        );
+        Err(Fault::new(FaultKind::Forbidden, message))
+    }
+}
+
+impl Pass {
+    /// `None` for a caller without a key.
+    pub fn new(
+        keys: &Arc<Keys>,
+        caller: &Caller,
+        config: &Config,
+        plan: &Plan,
+        demand: &Demand,
+        now: Time,
+    ) -> Result<Option<Self>, Fault> {
+        let Some(holder) = caller.0.clone() else { return Ok(None) };
+        let mut worst_cost = 0;
+        if holder.client.terms.budget.is_some() {
+            keys.check_read()?;
+            match plan.targets.iter().filter_map(|target| worst_case(target, demand)).max() {
+                Some(dearest) => worst_cost = dearest,
+                None => plan.targets.iter().try_for_each(|target| caller.check_price(target))?,
+            }
+        }
+        Ok(Some(Self {
+            keys: keys.clone(),
+            holder,
+            demand: demand.clone(),
+            worst_cost,
+            deadline: now + config.timeouts.queue,
+            counted: now,
+            queue: (config.server.max_queue, config.server.max_queue_bytes),
+            stage: Stage::Arrived,
+        }))
+    }
+
+    /// How long it has been in line since this was last asked, if it is in line.
+    pub fn take_wait(&mut self, now: Time) -> Option<Duration> {
+        let since = std::mem::replace(&mut self.counted, now);
+        matches!(self.stage, Stage::Waiting { .. }).then(|| now.since(since))
+    }
+
+    /// `None` once the request may go. Else poll again at that time, or when `waker` fires.
+    pub fn poll(&mut self, now: Time, waker: &Waker) -> Result<Option<Time>, Fault> {
+        let terms = &self.holder.client.terms;
+        match self.stage {
+            Stage::Admitted(_) | Stage::Over => return Ok(None),
+            Stage::Arrived if terms.budget.is_none() && terms.limits == Limits::default() => {
+                self.stage = Stage::Admitted(None);
+                return Ok(None);
+            }
+            Stage::Arrived => {}
+            Stage::Waiting { .. } => self.holder = self.current_holder(now)?,
+        }
+        let account = self.holder.account.clone();
+        let mut books = account.books.lock();
+        let taken = match self.check(&mut books, now) {
+            Ok(taken) => taken,
+            Err(bar) => return self.wait(&mut books, &bar, now, waker).map(Some),
+        };
+        books.pace.take(taken.room);
+        books.reserved = books.reserved.saturating_add(taken.reserved);
+        if let Stage::Waiting { ticket, .. } = self.stage {
+            books.line.remove(&ticket);
+            books.wake_first();
+        }
+        self.stage = Stage::Admitted(Some(taken));
+        account.note_change();
+        Ok(None)
+    }
+
+    /// Settles at the price of the last attempt.
+    pub fn settle_at(&mut self, usage: Usage, price: Option<crate::config::Price>, now: Time) {
+        self.settle(usage, price.map_or(0.0, |price| cost(usage, price)), now);
+    }
+
+    /// Replaces what was set aside by what all of the request's attempts used and cost.
+    pub fn settle(&mut self, usage: Usage, cost_usd: f64, now: Time) {
+        let (account, cost) = (&self.holder.account, from_usd(cost_usd));
+        let taken = match std::mem::replace(&mut self.stage, Stage::Over) {
+            Stage::Admitted(taken) if taken.is_some() || cost > 0 => taken,
+            Stage::Waiting { ticket, .. } => {
+                let mut books = account.books.lock();
+                books.line.remove(&ticket);
+                return books.wake_first();
+            }
+            _ => return,
+        };
+        let mut books = account.books.lock();
+        if let Some(Taken { room, reserved }) = taken {
+            books.pace.settle(room, usage, now);
+            books.reserved = books.reserved.saturating_sub(reserved);
+        }
+        if cost > 0 {
+            books.spend.add(cost, now);
+            books.unsaved = books.unsaved.saturating_add(cost);
+            books.last_cost = cost;
+        }
+        books.wake_first();
+        account.note_change();
+    }
+
+    /// The key may have been revoked, or given other terms, while the request waited.
+    fn current_holder(&self, now: Time) -> Result<Arc<Holder>, Fault> {
+        let holder = self.keys.holder(&self.holder.digest, now)?;
+        let renamed = !Arc::ptr_eq(&holder.account, &self.holder.account);
+        Ok(if renamed { self.holder.clone() } else { holder })
+    }
+
+    fn check(&self, books: &mut Books, now: Time) -> Result<Taken, Bar> {
+        let terms = &self.holder.client.terms;
+        let mut reserved = Ok(0);
+        if let Some(budget) = terms.budget {
+            let left = from_usd(budget.usd).saturating_sub(books.spend.within(budget.per, now));
+            if left == 0 {
+                return Err(Bar::Spent(budget));
+            }
+            // A provider may bill for more than can be seen here, as the last call would show.
+            let needed = self.worst_cost.max(books.last_cost);
+            // A call that may not fit goes alone, so that a budget can be used to its end.
+            let fits = books.reserved == 0 || books.reserved.saturating_add(needed) <= left;
+            reserved = if fits { Ok(needed) } else { Err(Bar::Reserved(budget)) };
+        }
+        let Demand { input_tokens, max_output, .. } = self.demand;
+        let room =
+            books.pace.check(&terms.limits, input_tokens, max_output, now).map_err(Bar::Limit)?;
+        let taken = Taken { room, reserved: reserved? };
+        if self.is_first(books) { Ok(taken) } else { Err(Bar::Turn) }
+    }
+
+    fn is_first(&self, books: &Books) -> bool {
+        books.line.keys().next().is_none_or(
+            |first| matches!(self.stage, Stage::Waiting { ticket, .. } if ticket == *first),
+        )
+    }
+
+    /// Joins the line or stays in it, unless no wait can help. Says when to look again.
+    fn wait(
+        &mut self,
+        books: &mut Books,
+        bar: &Bar,
+        now: Time,
+        waker: &Waker,
+    ) -> Result<Time, Fault> {
+        let (hopeless, recheck) = match bar {
+            Bar::Spent(_) => (true, Time::NEVER),
+            Bar::Limit(block) => {
+                (!block.is_waitable() || block.outlasts(self.deadline), block.recheck)
+            }
+            Bar::Reserved(_) | Bar::Turn => (false, Time::NEVER),
+        };
+        if hopeless || now >= self.deadline {
+            return Err(self.explain(bar, now));
+        }
+        let ticket = match self.stage {
+            Stage::Waiting { ticket, .. } => ticket,
+            _ => self.join(books).ok_or_else(|| {
+                let mut fault = self.explain(bar, now);
+                fault.message += " The gateway's queue has no room for it to wait (see \
+                                  `max_queue` and `max_queue_bytes` in [server]).";
+                fault
+            })?,
+        };
+        books.line.insert(ticket, waker.clone());
+        Ok(if self.is_first(books) { recheck.min(self.deadline) } else { self.deadline })
+    }
+
+    /// A line grows only while the queue is under half full, which leaves room for other clients.
+    fn join(&mut self, books: &Books) -> Option<u64> {
+        let (admission, (most, most_bytes)) = (&self.keys.admission, self.queue);
+        let part = if books.line.is_empty() { 1 } else { 2 };
+        let _share =
+            admission.start_waiting(self.demand.body_bytes, most / part, most_bytes / part)?;
+        let ticket = admission.tickets(1);
+        self.stage = Stage::Waiting { ticket, _share };
+        Some(ticket)
+    }
+
+    fn explain(&self, bar: &Bar, now: Time) -> Fault {
+        let say = |kind, what: String| {
+            Fault::new(kind, format!("The client `{}` {what}.", self.holder.client.name))
+        };
+        let (what, until) = match *bar {
+            Bar::Spent(budget) => {
+                let fault =
+                    say(FaultKind::RateLimited, format!("has spent its budget of {budget}"));
+                return used_up(fault, renews(budget.per, now).map(|at| at.since(now)));
+            }
+            Bar::Limit(Block { cause: Cause::TooLarge { limit }, .. }) => {
+                let what = format!("may send no prompt above its limit of {limit} tokens");
+                return say(FaultKind::TooLarge, what);
+            }
+            Bar::Limit(block) => {
+                (format!("is at its limit of {}", name_limit(block.cause)), block.until)
+            }
+            Bar::Reserved(budget) => (
+                format!("has calls in flight that may use the rest of its budget of {budget}"),
+                Time::NEVER,
+            ),
+            Bar::Turn => ("has earlier requests waiting for its limits".into(), Time::NEVER),
+        };
+        try_again(say(FaultKind::RateLimited, what), until, now)
+    }
+}
+
+impl Drop for Pass {
+    fn drop(&mut self) {
+        if !matches!(self.stage, Stage::Over) {
+            self.settle(Usage::default(), 0.0, self.keys.admission.now());
+        }
+    }
+}
+
+fn used_up(mut fault: Fault, renews_in: Option<Duration>) -> Fault {
+    fault.message += &match renews_in {
+        Some(wait) => format!(" It starts again in {} h.", wait.as_secs().div_ceil(3600)),
+        None => " The gateway's operator can raise it.".into(),
+    };
+    Fault { permanent: true, retry_after: renews_in, ..fault }
+}
+
+fn cost(usage: Usage, price: crate::config::Price) -> f64 {
+    let parts = [
+        (usage.uncached(), price.input),
+        (usage.cached, price.cache_read.unwrap_or(price.input)),
+        (usage.cache_write, price.cache_write.unwrap_or(price.input)),
+        (usage.output, price.output),
+    ];
+    parts.iter().map(|(tokens, each)| *tokens as f64 * each / 1e6).sum()
+}
+
+/// What a call costs if it writes all that it may, and its prompt is a quarter above the estimate.
+fn worst_case(target: &Target, demand: &Demand) -> Option<u64> {
+    let price = target.settings.price?;
+    let bounds = demand.max_output.into_iter().chain(target.settings.max_output);
+    let output = bounds.min().unwrap_or(UNBOUNDED_OUTPUT);
+    let input = demand.input_tokens.saturating_add(demand.input_tokens.div_ceil(4));
+    let plain = Usage { input, output, ..Usage::default() };
+    let cached = Usage { cache_write: input, ..plain };
+    Some(from_usd(cost(plain, price).max(cost(cached, price))))
+}

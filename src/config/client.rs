@@ -1,0 +1,82 @@
+//! A client, and what it may do. `[clients]` and `keyweir keys` share these terms.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::units::dollars;
+use super::{Glob, Limits, reader, resolve};
+
+#[derive(Debug)]
+pub struct Client {
+    pub name: Arc<str>,
+    pub terms: Terms,
+    /// The Unix second from which its key is refused.
+    pub expires: Option<i64>,
+}
+
+/// This is stored as JSON, so a change must still read what was written before.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Terms {
+    /// The models that it may ask for. `None` allows all.
+    pub models: Option<Vec<Glob>>,
+    pub limits: Limits,
+    pub budget: Option<Budget>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Budget {
+    #[serde(deserialize_with = "dollars")]
+    pub usd: f64,
+    #[serde(default)]
+    pub per: BudgetPeriod,
+}
+
+/// A period of the calendar, in UTC. Weeks start on Monday.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BudgetPeriod {
+    Day,
+    Week,
+    #[default]
+    Month,
+    /// Never starts again.
+    Total,
+}
+
+impl Client {
+    /// Reads a name and terms that come from elsewhere, by the rules of the config file.
+    pub fn read(name: &str, terms: &Value, expires: Option<i64>) -> Result<Self, String> {
+        let read =
+            || Ok(Self { name: resolve::label(name)?, terms: reader::read(terms)?, expires });
+        read().map_err(|problem: super::error::Problem| problem.with_path())
+    }
+
+    pub fn may_use(&self, model: &str) -> bool {
+        let globs = self.terms.models.as_ref();
+        globs.is_none_or(|globs| globs.iter().any(|glob| glob.matches(model)))
+    }
+}
+
+impl std::fmt::Display for Budget {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let per = match self.per {
+            BudgetPeriod::Day => "a day",
+            BudgetPeriod::Week => "a week",
+            BudgetPeriod::Month => "a month",
+            BudgetPeriod::Total => "in total",
+        };
+        write!(out, "${} {per}", self.usd)
+    }
+}
+
+/// The Unix second of a time with its offset, or of the start of a date in UTC.
+pub fn unix_second(text: &str) -> Option<i64> {
+    let text = text.trim();
+    let time = text.parse::<Timestamp>().or_else(|_| format!("{text}T00:00:00Z").parse());
+    time.ok().map(Timestamp::as_second)
+}

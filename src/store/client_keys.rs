@@ -1,0 +1,196 @@
+//! The keys that `keyweir keys` makes, and what each client has used.
+//!
+//! Commands and gateways change keys through connections of their own. Each change gets the next
+//! revision, so that a gateway finds what is new with one look at an index.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
+
+use super::file::{self, Problem, StoreError};
+
+const NEXT_REVISION: &str = "(SELECT coalesce(max(revision), 0) + 1 FROM client_keys)";
+
+/// Times are Unix seconds.
+pub struct KeyRow {
+    pub sha256: [u8; 32],
+    pub name: String,
+    pub last_four: String,
+    pub terms: String,
+    pub created: i64,
+    pub expires: Option<i64>,
+    pub revoked: Option<i64>,
+}
+
+pub struct KeyChanges {
+    pub rows: Vec<KeyRow>,
+    /// These are all the keys there are, and not only the changed ones.
+    pub complete: bool,
+}
+
+pub struct KeyFile {
+    path: PathBuf,
+    open: Option<Open>,
+}
+
+struct Open {
+    connection: Connection,
+    /// The device and inode, to notice a file that has been replaced. `None` in memory.
+    identity: Option<(u64, u64)>,
+    /// The last revision that was handed out.
+    seen: Option<i64>,
+}
+
+impl KeyFile {
+    /// Nothing is opened yet, and only [`Self::insert`] makes the file.
+    pub fn at(data_dir: &Path) -> Self {
+        Self { path: data_dir.join(file::NAME), open: None }
+    }
+
+    pub fn in_memory() -> Result<Self, StoreError> {
+        let path = PathBuf::from(":memory:");
+        match file::open(&path) {
+            Ok(connection) => {
+                Ok(Self { path, open: Some(Open { connection, identity: None, seen: None }) })
+            }
+            Err(problem) => Err(StoreError { path, problem }),
+        }
+    }
+
+    /// What has changed since the last call. `None` if there is no file.
+    pub fn changes(&mut self) -> Result<Option<KeyChanges>, StoreError> {
+        self.with(|Open { connection, seen, .. }| {
+            let mut statement = connection.prepare_cached(
+                "SELECT sha256, name, last_four, terms, created, expires, revoked, revision
+                 FROM client_keys WHERE revision > ?1 ORDER BY revision",
+            )?;
+            let (mut last, mut rows) = (seen.unwrap_or(0), Vec::new());
+            for row in statement.query_map([last], |row| row.try_into())? {
+                let (sha256, name, last_four, terms, created, expires, revoked, revision) = row?;
+                rows.push(KeyRow { sha256, name, last_four, terms, created, expires, revoked });
+                last = revision;
+            }
+            Ok(KeyChanges { rows, complete: seen.replace(last).is_none() })
+        })
+    }
+
+    /// Each client's name and state.
+    pub fn states(&mut self) -> Result<Vec<(String, String)>, StoreError> {
+        let states = self.with(|open| {
+            let mut statement =
+                open.connection.prepare("SELECT client, state FROM client_state")?;
+            statement.query_map([], |row| row.try_into())?.collect()
+        });
+        states.map(Option::unwrap_or_default)
+    }
+
+    /// Returns false if a key that isn't revoked has this name.
+    pub fn insert(&mut self, key: &KeyRow) -> Result<bool, StoreError> {
+        if !self.is_in_memory() {
+            file::open(&self.path).map_err(|problem| self.error(problem))?;
+        }
+        let KeyRow { sha256, name, last_four, terms, created, expires, revoked } = key;
+        self.change(
+            &format!(
+                "INSERT INTO client_keys VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, {NEXT_REVISION})
+                 ON CONFLICT DO NOTHING"
+            ),
+            params![sha256, name, last_four, terms, created, expires, revoked],
+        )
+    }
+
+    /// Returns false if no key that isn't revoked has this name.
+    pub fn revoke(&mut self, name: &str, now: i64) -> Result<bool, StoreError> {
+        self.change(
+            &format!(
+                "UPDATE client_keys SET revoked = ?2, revision = {NEXT_REVISION}
+                 WHERE name = ?1 AND revoked IS NULL"
+            ),
+            params![name, now],
+        )
+    }
+
+    fn change(&mut self, sql: &str, values: impl rusqlite::Params) -> Result<bool, StoreError> {
+        let changed = self.with(|open| {
+            // A power cut must not bring a revoked key back.
+            open.connection.pragma_update(None, "synchronous", "FULL")?;
+            open.connection.execute(sql, values)
+        });
+        Ok(changed? == Some(1))
+    }
+
+    /// Runs `work` if there is a file. After an error, the next call opens it afresh.
+    fn with<T>(
+        &mut self,
+        work: impl FnOnce(&mut Open) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>, StoreError> {
+        let done = self.connect().and_then(|open| Ok(open.map(work).transpose()?));
+        if done.is_err() && !self.is_in_memory() {
+            self.open = None;
+        }
+        done.map_err(|problem| self.error(problem))
+    }
+
+    fn connect(&mut self) -> Result<Option<&mut Open>, Problem> {
+        if !self.is_in_memory() {
+            let identity = identity(&self.path)?;
+            self.open.take_if(|open| open.identity != identity);
+            if self.open.is_none() && identity.is_some() {
+                self.open =
+                    Some(Open { connection: file::open(&self.path)?, identity, seen: None });
+            }
+        }
+        Ok(self.open.as_mut())
+    }
+
+    fn is_in_memory(&self) -> bool {
+        self.open.as_ref().is_some_and(|open| open.identity.is_none())
+    }
+
+    fn error(&self, problem: Problem) -> StoreError {
+        StoreError { path: self.path.clone(), problem }
+    }
+}
+
+/// Whether the file in `data_dir` makes keys required, as one that can't be read does.
+///
+/// It migrates nothing, as an older gateway may be using the file.
+pub fn keys_were_made(data_dir: &Path) -> bool {
+    let path = data_dir.join(file::NAME);
+    let look = || -> rusqlite::Result<bool> {
+        let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        let any = |sql| connection.prepare(sql)?.exists([]);
+        Ok(any("SELECT 1 FROM sqlite_schema WHERE name = 'client_keys'")?
+            && any("SELECT 1 FROM client_keys")?)
+    };
+    !matches!(identity(&path), Ok(None)) && look().unwrap_or(true)
+}
+
+/// `None` only if it is certain that no key is there. A link to nowhere may be a missing mount.
+fn identity(path: &Path) -> std::io::Result<Option<(u64, u64)>> {
+    match path.metadata() {
+        Ok(found) => Ok((found.len() > 0).then(|| (found.dev(), found.ino()))),
+        Err(error) if path.ancestors().any(|it| it.is_symlink() && !it.exists()) => Err(error),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+pub fn read_client_state(connection: &Connection, name: &str) -> rusqlite::Result<Option<String>> {
+    let mut select =
+        connection.prepare_cached("SELECT state FROM client_state WHERE client = ?1")?;
+    select.query_row([name], |row| row.get(0)).optional()
+}
+
+pub fn write_client_state(
+    connection: &Connection,
+    name: &str,
+    state: &impl serde::Serialize,
+) -> rusqlite::Result<()> {
+    let mut replace = connection.prepare_cached("REPLACE INTO client_state VALUES (?1, ?2)")?;
+    replace.execute([name, &super::limit_state::json(state)?]).map(drop)
+}
