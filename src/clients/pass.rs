@@ -59,12 +59,13 @@ enum Bar {
 }
 
 impl Caller {
-    /// A budget can't count what has no price, so a client with one is kept from such a target.
-    pub fn check_price(&self, target: &Target) -> Result<(), Fault> {
+    /// A budget can't count what has no price, so a client with one is kept from such targets.
+    pub fn keep_to_prices(&self, plan: &mut Plan) -> Result<(), Fault> {
         let has_budget = self.0.as_ref().is_some_and(|it| it.client.terms.budget.is_some());
-        if !has_budget || target.settings.price.is_some() {
+        if !has_budget || plan.narrow(|target| target.settings.price.is_some()) {
             return Ok(());
         }
+        let target = plan.targets.first().map(Target::to_string).unwrap_or_default();
         let message = format!(
             "this key has a budget, and {target} has no price to count against it; give the model \
              a `price` in the gateway's config (zeros if it is free)"
@@ -87,10 +88,8 @@ impl Pass {
         let mut worst_cost = 0;
         if holder.client.terms.budget.is_some() {
             keys.check_read()?;
-            match plan.targets.iter().filter_map(|target| worst_case(target, demand)).max() {
-                Some(dearest) => worst_cost = dearest,
-                None => plan.targets.iter().try_for_each(|target| caller.check_price(target))?,
-            }
+            let costs = plan.targets.iter().filter_map(|target| worst_case(target, demand));
+            worst_cost = costs.max().unwrap_or(0);
         }
         Ok(Some(Self {
             keys: keys.clone(),

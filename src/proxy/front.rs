@@ -68,7 +68,7 @@ async fn serve_endpoint(
         Operation::CountTokens { model } => {
             let incoming = Incoming::read_any(format, model, read_body(client, &config).await?)?;
             caller.check_model(&incoming.model)?;
-            let plan = routing::resolve(&config, &incoming.model).ok();
+            let mut plan = routing::resolve(&config, &incoming.model).ok();
             let target = plan.as_ref().and_then(|plan| plan.targets.first());
             let tokens = target.map(|target| target.settings.gauge.tokens(&incoming.prompt));
             format.write_count(tokens.unwrap_or(incoming.input_tokens), &mut answer);
@@ -136,6 +136,7 @@ async fn relay(
         return Ok(());
     }
     client.record.route = Some(plan.route.clone());
+    caller.keep_to_prices(&mut plan)?;
     let demand = Demand {
         client: caller.name(),
         input_tokens: incoming.input_tokens,
@@ -149,10 +150,7 @@ async fn relay(
         Order::new(incoming, purpose, &demand.client, plan.policy.resume, &client.head().headers);
     let now = gateway.admission.now();
     let pass = Pass::new(&gateway.keys, caller, &config, &plan, &demand, now)?;
-    let refusals = plan.targets.iter().map(|target| caller.check_price(target).err());
-    let unpriced: Vec<_> = (0..).zip(refusals).filter_map(|(at, why)| Some((at, why?))).collect();
-    let mut journey = Journey::new(gateway.admission.clone(), &config, plan, demand, now);
-    unpriced.into_iter().for_each(|(target, why)| journey.exclude(target, why));
+    let journey = Journey::new(gateway.admission.clone(), &config, plan, demand, now);
     let exchange = Exchange::share(gateway.clone(), order, pass, journey, now);
     let timeouts = config.timeouts;
     // A stream may outlive many reloads, and needn't keep this snapshot.

@@ -72,6 +72,17 @@ impl Plan {
         endpoints.is_some_and(|all| all.iter().any(|endpoint| endpoint.format == format))
     }
 
+    /// Keeps the targets that `suit`. If none does, it returns false and changes nothing.
+    pub fn narrow(&mut self, suits: impl Fn(&Target) -> bool) -> bool {
+        if !self.targets.iter().any(&suits) {
+            return false;
+        }
+        let mut targets = self.targets.iter();
+        self.weights.retain(|_| targets.next().is_some_and(&suits));
+        self.targets.retain(suits);
+        true
+    }
+
     /// A target's rank, which equals share, and its lot among them. Lower goes first.
     pub(super) fn standing(&self, index: usize, seed: u64) -> (usize, f64) {
         let Some(&Some(weight)) = self.weights.get(index) else { return (index, 0.0) };
