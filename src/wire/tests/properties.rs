@@ -139,7 +139,7 @@ proptest! {
     fn any_reply_survives((chunks, reason, sent) in reply(), stream: bool) {
         let usage = json!({"choices": [], "usage": {"prompt_tokens": 11, "completion_tokens": 5}});
         let body = sse(&chunks) + &sse(&[finishes(reason), usage]);
-        for middle in Format::ALL {
+        for middle in Format::CLIENTS {
             let (body, first) = restated(&body, middle, stream);
             assert_same(&first, &sent, middle);
             for_every_client(middle, &body, |client, second| {
@@ -152,7 +152,7 @@ proptest! {
     /// The readers check the grammar. A success must have lost nothing.
     #[test]
     fn a_stream_that_is_cut_anywhere_ends_well_formed((chunks, reason, _) in reply(), share in 0.0..1.0) {
-        for middle in Format::ALL {
+        for middle in Format::CLIENTS {
             let (body, whole) = restated(&chat_stream(&chunks, reason), middle, true);
             let cut = &body[..body.floor_char_boundary((body.len() as f64 * share) as usize)];
             for_every_client(middle, cut, |client, answer| match answer.error {

@@ -34,7 +34,8 @@ fn a_continuation_joins_the_same_stream_without_what_it_repeats() {
         ("A red bal", "loon.", "A red balloon.".into()),
         ("Zürich und 東京", "東京です", "Zürich und 東京です".into()),
     ] {
-        for (client, size) in Format::ALL.into_iter().flat_map(|client| [(client, 1), (client, 99)])
+        for (client, size) in
+            Format::CLIENTS.into_iter().flat_map(|client| [(client, 1), (client, 99)])
         {
             let mut replay = cut_after(client, &[says(start)]);
             assert_eq!(replay.output.answered(), Some(start));
@@ -46,7 +47,7 @@ fn a_continuation_joins_the_same_stream_without_what_it_repeats() {
 
 #[test]
 fn an_answer_that_starts_again_in_other_words_is_an_error() {
-    for client in Format::ALL {
+    for client in Format::CLIENTS {
         let mut replay = cut_after(client, &[says(START)]);
         let answer = replay.run(Chat, [saying("The quick brown fox jumps across a dog.", 3)]);
         assert_eq!((&*answer.text, answer.error.is_some()), (START, true));

@@ -40,7 +40,7 @@ fn anthropic_reply() -> String {
 
 #[test]
 fn requests() {
-    for client in Format::ALL {
+    for client in Format::CLIENTS {
         let body = send(Chat, &chat_request(), &to(client)).body;
         let mut shown = String::new();
         for_every_provider(client, &body, |provider, sent| {
@@ -58,7 +58,7 @@ fn replies() {
         replay.run(provider, [body]);
         replay.written
     };
-    for provider in Format::ALL {
+    for provider in Format::CLIENTS {
         let (body, mut shown) =
             (written(Anthropic, &anthropic_reply(), provider, true), String::new());
         for client in others(provider) {

@@ -100,7 +100,7 @@ fn s6_the_kind_of_a_body_is_sniffed() {
         &format!("{:#}", message(json!([text("Hi")]), Some("end_turn"), tokens(1, 1))),
         "Hi",
     );
-    for provider in Format::ALL {
+    for provider in Format::CLIENTS {
         for body in ["<html>\n<body>{sign in}</body></html>", "", "{}"] {
             expect_error(provider, body, &ReplyError::Unreadable, false);
         }
