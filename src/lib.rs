@@ -10,6 +10,8 @@ mod proxy;
 mod clients;
 mod providers;
 
+mod ledger;
+
 mod store;
 
 mod routing;

@@ -11,6 +11,7 @@ use crate::admission::{Admission, SystemClock};
 use crate::clients::Keys;
 use crate::config::{Live, Source};
 use crate::demo::Demo;
+use crate::ledger::Ledger;
 use crate::providers::Upstream;
 use crate::proxy::{self, Gateway};
 
@@ -36,8 +37,12 @@ curl http://{address}/v1/chat/completions -H 'content-type: application/json' -d
     admission.configure(&config);
     demo.start(address, admission.clone(), show)?;
     let keys = Keys::for_demo(admission.clone())?;
+    let ledger = Ledger::new(&config.server.data_dir)?;
     let upstream = Upstream::new(&config);
-    Ok(proxy::run(&Gateway::new(Arc::new(Live::fixed(config)), admission, keys, upstream), bound)?)
+    Ok(proxy::run(
+        &Gateway::new(Arc::new(Live::fixed(config)), admission, keys, ledger, upstream),
+        bound,
+    )?)
 }
 
 /// On a terminal, each line replaces the last.

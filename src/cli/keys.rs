@@ -6,10 +6,11 @@ use std::sync::Arc;
 use clap::{Args, Subcommand};
 use serde_json::{Map, Value, json};
 
-use super::{Outcome, say};
+use super::table::align;
+use super::{Outcome, find_data, say};
 use crate::admission::{Admission, SystemClock};
 use crate::clients::{KeyInfo, KeySpec, Keys};
-use crate::config::{ConfigError, Source};
+use crate::config::Source;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -90,17 +91,7 @@ pub fn keys(command: Command, source: Source) -> Outcome {
 }
 
 fn open(source: Source) -> Outcome<Arc<Keys>> {
-    // A public address lacks keys until this command has made one.
-    let source = Source { skip_secrets: true, keys_were_made: Some(|_| true), ..source };
-    let config = match source.load() {
-        // The providers' keys may well be in the environment of another terminal.
-        Err(ConfigError::NothingConfigured) => None,
-        loaded => Some(loaded?),
-    };
-    let data_dir = config.as_ref().map_or_else(
-        || crate::config::default_data_dir(&source.dir),
-        |config| config.server.data_dir.clone(),
-    );
+    let (data_dir, config) = find_data(source)?;
     let keys = Keys::new(&data_dir, Admission::new(Arc::new(SystemClock::new())));
     config.iter().for_each(|config| keys.configure(config));
     keys.refresh()?;
@@ -134,13 +125,7 @@ fn table(keys: &[KeyInfo]) -> String {
     let head =
         ["NAME", "KEY", "STATE", "LAST USED", "EXPIRES", "SPENT", "BUDGET", "LIMITS", "MODELS"];
     let rows: Vec<_> = [head.map(String::from)].into_iter().chain(keys.iter().map(row)).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..head.len()).map(width).collect();
-    let line = |row: &[String; 9]| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
-        cells.collect::<String>().trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    align(&rows, head.len())
 }
 
 fn row(key: &KeyInfo) -> [String; 9] {

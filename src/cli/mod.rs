@@ -5,6 +5,8 @@ mod demo;
 mod keys;
 mod log;
 mod serve;
+mod table;
+mod usage;
 
 use std::error::Error;
 use std::io::Write;
@@ -13,7 +15,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::config::{Config, Source};
+use crate::config::{Config, ConfigError, Source};
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
@@ -43,6 +45,8 @@ enum Command {
     /// Make, list and revoke the keys that clients send, whether or not the gateway runs
     #[command(subcommand)]
     Keys(keys::Command),
+    /// Show who used and spent what, whether or not the gateway runs
+    Usage(usage::Usage),
 }
 
 #[derive(Args)]
@@ -86,6 +90,7 @@ pub fn run() -> ExitCode {
         Command::Demo => demo::demo(options.listen),
         Command::Check => options.source().and_then(|source| check(&source)),
         Command::Keys(command) => options.source().and_then(|source| keys::keys(command, source)),
+        Command::Usage(usage) => options.source().and_then(|source| usage::usage(usage, source)),
         Command::Connect { client } => {
             options.source().and_then(|source| connect::connect(client, source))
         }
@@ -112,6 +117,20 @@ fn load(source: &Source) -> Outcome<Config> {
         _ = writeln!(std::io::stderr(), "keyweir: warning: {warning}");
     }
     Ok(config)
+}
+
+/// The data folder and, if there is one, the config, for a command that needs no provider.
+fn find_data(source: Source) -> Outcome<(PathBuf, Option<Config>)> {
+    // A public address lacks keys until `keys create` has made one.
+    let source = Source { skip_secrets: true, keys_were_made: Some(|_| true), ..source };
+    match source.load() {
+        Ok(config) => Ok((config.server.data_dir.clone(), Some(config))),
+        // The providers' keys may well be in the environment of another terminal.
+        Err(ConfigError::NothingConfigured) => {
+            Ok((crate::config::default_data_dir(&source.dir), None))
+        }
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// Prints a line. A closed pipe is no reason to stop.

@@ -12,6 +12,7 @@ use super::{Outcome, load, log, say};
 use crate::admission::{Admission, SystemClock};
 use crate::clients::Keys;
 use crate::config::{Live, Source};
+use crate::ledger::Ledger;
 use crate::providers::{Background, Discovery, Upstream};
 use crate::proxy::{self, Bound, Gateway};
 use crate::store;
@@ -23,17 +24,22 @@ pub fn serve(source: Source) -> Outcome {
     // Each stream takes two descriptors, and the usual soft limit is 1,024.
     _ = rlimit::increase_nofile_limit(u64::MAX);
 
-    let admission = Admission::new(Arc::new(SystemClock::new()));
+    let live = Arc::new(Live::new(source, config));
+    let config = live.current();
+    let clock = Arc::new(SystemClock::new());
+    let admission = Admission::new(clock.clone());
     let keys = Keys::new(&config.server.data_dir, admission.clone());
     keys.configure(&config);
     keys.watch()?;
-    let _store =
-        store::open(&config.server.data_dir, &admission, vec![keys.table()]).inspect_err(|error| {
-            tracing::warn!("{error}. Until then, a restart forgets counts and rests")
-        });
+    let ledger = Ledger::new(&config.server.data_dir)?;
+    let tables = vec![keys.table(), ledger.table(live.clone(), clock)];
+    let _store = store::open(&config.server.data_dir, &admission, tables).inspect_err(|error| {
+        tracing::warn!(
+            "{error}. Until then no usage is saved, and a restart forgets counts and rests"
+        )
+    });
     admission.configure(&config);
     let upstream = Upstream::new(&config);
-    let live = Arc::new(Live::new(source, config));
     live.on_reload({
         let admission = admission.clone();
         move |config| admission.configure(config)
@@ -48,7 +54,7 @@ pub fn serve(source: Source) -> Outcome {
     Discovery::start(&live.current(), upstream.clone(), &background);
 
     say(format_args!("keyweir listening on http://{}\n{}", bound.address, live.current()));
-    Ok(proxy::run(&Gateway::new(live, admission, keys, upstream), bound)?)
+    Ok(proxy::run(&Gateway::new(live, admission, keys, ledger, upstream), bound)?)
 }
 
 pub fn bind(address: SocketAddr) -> Outcome<Bound> {

@@ -39,6 +39,7 @@ pub use resolve::default_data_dir;
 pub use rules::*;
 pub use snapshot::*;
 pub use source::{Env, Source};
+pub use units::long_duration;
 pub use url::{Origin, Url};
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::reader::Short;
-use super::units::{count, period, size, small_count, wait};
+use super::units::{count, lifetime, period, size, small_count, wait};
 use super::{
     Budget, DiscoveryPolicy, ErrorRule, Glob, Health, LimitHeaders, Limits, Price, Rotation,
     Timeouts,
@@ -28,6 +28,20 @@ pub(super) struct ConfigFile {
     pub routes: Table,
     pub clients: BTreeMap<String, ClientFile>,
     pub catalog: Option<Short<CatalogFile>>,
+    pub ledger: LedgerFile,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct LedgerFile {
+    #[serde(deserialize_with = "lifetime")]
+    pub retention: Duration,
+}
+
+impl Default for LedgerFile {
+    fn default() -> Self {
+        Self { retention: Duration::from_secs(90 * 24 * 3600) }
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -25,6 +25,8 @@ pub struct Config {
     pub catalog: Option<Catalog>,
     /// Whether `keyweir keys` had made a key when this was loaded.
     pub keys_were_made: bool,
+    /// How long the ledger keeps a request's row.
+    pub retention: Duration,
     /// What is allowed, but probably not meant.
     pub warnings: Vec<String>,
     /// The config file, as the user named it. `None` if there is none.

@@ -62,6 +62,27 @@ pub(super) fn as_text<S: Serializer>(span: &Option<Duration>, to: S) -> Result<S
     to.collect_str(&format_args!("{}ms", span.unwrap_or_default().as_millis()))
 }
 
+/// A duration that may also be in days or weeks, such as `90d`.
+pub fn long_duration(text: &str) -> Option<Duration> {
+    let text = text.trim().to_lowercase();
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let days = match text.trim_start_matches(|c: char| !c.is_alphabetic()) {
+        "d" | "day" | "days" => 1.0,
+        "w" | "week" | "weeks" => 7.0,
+        _ => return text.parse::<SignedDuration>().ok()?.try_into().ok(),
+    };
+    Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? * days * 24.0 * 3600.0).ok()
+}
+
+/// How long something is kept.
+pub(super) fn lifetime<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    let text = String::deserialize(from)?;
+    let forever = text.trim().eq_ignore_ascii_case("forever").then_some(Duration::MAX);
+    forever.or(long_duration(&text).filter(|span| !span.is_zero())).ok_or_else(|| {
+        Error::custom(r#"expected a duration above zero, such as "12h" or "90d", or "forever""#)
+    })
+}
+
 /// A number of bytes, with or without a unit.
 pub(super) fn size<'de, D: Deserializer<'de>, T: From<usize>>(from: D) -> Result<T, D::Error> {
     let text = String::deserialize(from)?.trim().to_lowercase();

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use super::Gateway;
 use super::attempt::{Attempt, End, Outcome};
 use super::order::{Order, Purpose};
-use super::record::{Served, Tally, Try};
+use super::record::{Served, Tally};
 use crate::admission::{Failure, Time, Verdict};
 use crate::clients::Pass;
 use crate::providers::{Resolver, Way, redact};
@@ -219,7 +219,7 @@ impl Exchange {
         };
         self.learn(&outcome, used, now);
         let (usage, skipped) = (used.map(|(usage, _)| usage), attempt.skipped());
-        self.tally.add(Try::of(&outcome, skipped), used, now);
+        self.tally.add(&outcome, skipped, used, now);
         let ending = match outcome {
             Outcome::Answered => Ending::Answered,
             Outcome::Forwarded(body, kind) => {

@@ -30,6 +30,7 @@ pub use service::{Bound, run};
 use crate::admission::Admission;
 use crate::clients::{Failures, Keys};
 use crate::config::Live;
+use crate::ledger::Ledger;
 use crate::providers::Upstream;
 use crate::wire::Memory;
 
@@ -39,6 +40,7 @@ pub struct Gateway {
     admission: Arc<Admission>,
     keys: Arc<Keys>,
     failures: Failures,
+    ledger: Arc<Ledger>,
     upstream: Arc<Upstream>,
     memory: Memory,
     /// Set when the service starts.
@@ -51,9 +53,20 @@ impl Gateway {
         config: Arc<Live>,
         admission: Arc<Admission>,
         keys: Arc<Keys>,
+        ledger: Arc<Ledger>,
         upstream: Arc<Upstream>,
     ) -> Arc<Self> {
         let (failures, memory, launcher, in_flight) = Default::default();
-        Arc::new(Self { config, admission, keys, failures, upstream, memory, launcher, in_flight })
+        Arc::new(Self {
+            config,
+            admission,
+            keys,
+            failures,
+            ledger,
+            upstream,
+            memory,
+            launcher,
+            in_flight,
+        })
     }
 }

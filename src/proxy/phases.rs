@@ -60,7 +60,7 @@ impl ProxyHttp for Phases {
             *role = Role::Attempt(shared);
             return Ok(false);
         }
-        let mut record = Box::new(Record::begin(&self.0));
+        let mut record = Box::new(Record::begin(&self.0, &session.req_header().headers));
         // Boxed, so that the future that every attempt gets from this hook stays small.
         Box::pin(front::serve(&self.0, session, &mut record)).await;
         *role = Role::Client(record);

@@ -1,27 +1,34 @@
-//! What is noted of a request, and the log line at its end. Never a prompt or a secret.
+//! What is noted of a request, and its log line and ledger row. Never a prompt or a secret.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use http::{HeaderMap, HeaderName, HeaderValue};
+
 use super::Gateway;
 use super::attempt::Outcome;
-use crate::admission::{Time, Verdict};
+use crate::admission::{Failure, Time, Verdict};
 use crate::config::Key;
+use crate::ledger::{Attempt, Row, Used, millis};
 use crate::routing::Target;
 use crate::wire::{Fault, Usage};
 
-/// The status of a request whose client left before its end, as nginx has it.
-const CLIENT_LEFT: u16 = 499;
+const PURPOSE: HeaderName = HeaderName::from_static("x-keyweir-purpose");
+/// In characters.
+const LONGEST_PURPOSE: usize = 128;
+/// In bytes.
+const LONGEST_ERROR: usize = 1000;
 
 /// A request counts as in flight for as long as its record lives.
 pub struct Record {
     gateway: Arc<Gateway>,
-    began: Time,
     pub id: String,
     /// A health check, which isn't logged.
     pub quiet: bool,
     pub client: Option<Arc<str>>,
+    purpose: Option<Arc<str>>,
     pub route: Option<Arc<str>>,
     /// For a stream that ended in an error event, the status that the error stands for.
     pub status: u16,
@@ -32,10 +39,14 @@ pub struct Record {
 /// What a request's attempts came to.
 #[derive(Clone, Default)]
 pub struct Tally {
+    began: Time,
     /// The last attempt.
     pub served: Option<Served>,
     pub attempts: u32,
+    log: Vec<Attempt>,
     pub usage: Usage,
+    /// Of each attempt at its own price. `None` if none has one.
+    pub cost_usd: Option<f64>,
     /// Some of `usage` wasn't reported.
     pub estimated: bool,
     pub queued: Duration,
@@ -51,106 +62,139 @@ pub struct Served {
     pub began: Time,
 }
 
-/// How one attempt went.
-pub struct Try<'a> {
-    failure: Option<(Verdict, &'a Fault)>,
-    skipped_events: u32,
-}
+impl Tally {
+    /// Notes how the last attempt went, what it used, and whether that is an estimate.
+    pub fn add(
+        &mut self,
+        outcome: &Outcome,
+        skipped_events: u32,
+        used: Option<(Usage, bool)>,
+        now: Time,
+    ) {
+        let Some(served @ Served { target, key, began, .. }) = &self.served else { return };
+        let used = used.map(|(usage, estimated)| {
+            self.usage = self.usage.plus(usage);
+            self.estimated |= estimated;
+            Used::new(usage, target.settings.price.as_ref())
+        });
+        if let Some(cost) = used.and_then(|used| used.cost_usd) {
+            *self.cost_usd.get_or_insert(0.0) += cost;
+        }
+        if skipped_events > 0 {
+            let (provider, model) = (&*target.provider.name, &*target.model);
+            tracing::warn!(provider, model, count = skipped_events, "skipped unreadable events");
+        }
+        let verdict = match outcome {
+            Outcome::Answered | Outcome::Forwarded(..) => Verdict::Success,
+            Outcome::Failed(failure) => {
+                served.log_failure(failure, now);
+                failure.verdict
+            }
+            // The provider never saw it.
+            Outcome::Stale => return,
+        };
+        // Most requests have one attempt, and their rows may have to wait in great numbers.
+        self.log.reserve_exact(1);
+        self.log.push(Attempt {
+            provider: target.provider.name.clone(),
+            model: target.model.clone(),
+            key: key.name.clone(),
+            verdict: verdict.name().into(),
+            started_ms: millis(began.since(self.began)),
+            duration_ms: millis(now.since(*began)),
+            used,
+        });
+    }
 
-impl<'a> Try<'a> {
-    pub fn of(outcome: &'a Outcome, skipped_events: u32) -> Self {
-        let failure =
-            if let Outcome::Failed(it) = outcome { Some((it.verdict, &it.fault)) } else { None };
-        Self { failure, skipped_events }
+    /// A copy, which takes the list of attempts with it.
+    pub fn hand_over(&mut self) -> Self {
+        let log = take(&mut self.log);
+        Self { log, ..self.clone() }
     }
 }
 
-impl Tally {
-    pub fn add(&mut self, attempt: Try<'_>, used: Option<(Usage, bool)>, now: Time) {
-        if let Some((usage, estimated)) = used {
-            self.usage = self.usage.plus(usage);
-            self.estimated |= estimated;
-        }
-        let Some(Served { target, key, began, .. }) = &self.served else { return };
-        let (provider, model, key) = (&*target.provider.name, &*target.model, &*key.name);
-        if attempt.skipped_events > 0 {
-            tracing::warn!(
-                provider,
-                model,
-                count = attempt.skipped_events,
-                "skipped unreadable events"
-            );
-        }
+impl Served {
+    fn log_failure(&self, Failure { verdict, fault }: &Failure, now: Time) {
         // The words of a refusal for the request's own fault may quote the prompt.
-        let is_providers = |verdict| {
-            !matches!(verdict, Verdict::Invalid | Verdict::ContentPolicy | Verdict::Cancelled)
-        };
-        if let Some((verdict, fault)) =
-            attempt.failure.filter(|(verdict, _)| is_providers(*verdict))
-        {
-            let (verdict, ms) = (verdict.name(), millis(now.since(*began)));
-            tracing::warn!(
-                provider,
-                model,
-                key,
-                verdict,
-                ms,
-                error = fault.message,
-                "attempt failed"
-            );
+        if matches!(verdict, Verdict::Invalid | Verdict::ContentPolicy | Verdict::Cancelled) {
+            return;
         }
+        tracing::warn!(
+            provider = &*self.target.provider.name,
+            model = &*self.target.model,
+            key = &*self.key.name,
+            verdict = verdict.name(),
+            ms = millis(now.since(self.began)),
+            error = fault.message,
+            "attempt failed"
+        );
     }
 }
 
 impl Record {
-    pub fn begin(gateway: &Arc<Gateway>) -> Self {
+    pub fn begin(gateway: &Arc<Gateway>, headers: &HeaderMap) -> Self {
         gateway.in_flight.fetch_add(1, Ordering::Relaxed);
         Self {
             gateway: gateway.clone(),
-            began: gateway.admission.now(),
             id: format!("req_{:012x}{:012x}", fastrand::u64(..1 << 48), fastrand::u64(..1 << 48)),
             quiet: false,
             client: None,
+            purpose: headers.get(PURPOSE).and_then(read_purpose),
             route: None,
-            status: CLIENT_LEFT,
+            status: Row::CLIENT_LEFT,
             error: None,
-            tally: Tally::default(),
+            tally: Tally { began: gateway.admission.now(), ..Tally::default() },
         }
     }
 
     pub fn note_fault(&mut self, fault: &Fault) {
         self.status = fault.status();
-        self.error = (self.status != 400).then(|| fault.message.clone());
+        let words = &fault.message[..fault.message.floor_char_boundary(LONGEST_ERROR)];
+        self.error = (self.status != 400).then(|| words.into());
     }
 
     pub fn note_departure(&mut self) {
-        self.status = CLIENT_LEFT;
+        self.status = Row::CLIENT_LEFT;
     }
 
-    pub fn write(&self) {
-        if self.quiet {
-            return;
+    /// Call it once, at the request's end.
+    pub fn write(&mut self) {
+        if !self.quiet {
+            let row = self.take_row();
+            log(&row);
+            self.gateway.ledger.record(row);
         }
-        let Tally { served, attempts, usage, estimated, queued, first_content } = &self.tally;
-        let served = served.as_ref();
-        tracing::info!(
-            id = self.id,
-            status = self.status,
-            client = self.client.as_deref(),
-            route = self.route.as_deref(),
-            provider = served.map(|served| &*served.target.provider.name),
-            model = served.map(|served| &*served.target.model),
-            key = served.map(|served| &*served.key.name),
+    }
+
+    fn take_row(&mut self) -> Row {
+        let Tally { began, attempts, estimated, queued, first_content, .. } = self.tally;
+        let (now, mut attempt_log) = (self.gateway.admission.now(), take(&mut self.tally.log));
+        let mut used = Used::default();
+        attempt_log.iter().flat_map(|it| &it.used).for_each(|it| used.add(it));
+        if let [only] = attempt_log.as_mut_slice() {
+            only.used = None;
+        }
+        let last = attempt_log.last();
+        Row {
+            time: now,
+            request_id: take(&mut self.id),
+            // A stranger doesn't get to put words in the totals.
+            purpose: self.purpose.take().filter(|_| self.client.is_some()),
+            client: self.client.take(),
+            route: self.route.take(),
+            provider: last.map(|it| it.provider.clone()),
+            model: last.map(|it| it.model.clone()),
+            key: last.map(|it| it.key.clone()),
+            status: self.status,
             attempts,
-            input_tokens = usage.input,
-            output_tokens = usage.output,
-            estimated = estimated.then_some(true),
-            queued_ms = millis(*queued),
-            first_token_ms = first_content.map(|at| millis(at.since(self.began))),
-            duration_ms = millis(self.gateway.admission.now().since(self.began)),
-            error = self.error,
-            "request"
-        );
+            used,
+            estimated,
+            queued_ms: millis(queued),
+            first_token_ms: first_content.map(|at| millis(at.since(began))),
+            duration_ms: millis(now.since(began)),
+            error: self.error.take(),
+            attempt_log,
+        }
     }
 }
 
@@ -160,6 +204,31 @@ impl Drop for Record {
     }
 }
 
-fn millis(span: Duration) -> u64 {
-    span.as_millis() as u64
+fn read_purpose(value: &HeaderValue) -> Option<Arc<str>> {
+    let text = String::from_utf8_lossy(value.as_bytes());
+    let shown = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
+    let purpose: String = shown.take(LONGEST_PURPOSE).collect();
+    (!purpose.is_empty()).then(|| purpose.into())
+}
+
+fn log(row: &Row) {
+    tracing::info!(
+        id = row.request_id,
+        status = row.status,
+        client = row.client.as_deref(),
+        purpose = row.purpose.as_deref(),
+        route = row.route.as_deref(),
+        provider = row.provider.as_deref(),
+        model = row.model.as_deref(),
+        key = row.key.as_deref(),
+        attempts = row.attempts,
+        input_tokens = row.used.input_tokens,
+        output_tokens = row.used.output_tokens,
+        estimated = row.estimated.then_some(true),
+        queued_ms = row.queued_ms,
+        first_token_ms = row.first_token_ms,
+        duration_ms = row.duration_ms,
+        error = row.error,
+        "request"
+    );
 }

@@ -44,6 +44,7 @@ impl<'a, 's> Supervisor<'a, 's> {
         timeouts: Timeouts,
         now: Time,
     ) -> Self {
+        exchange.lock().tally = client.record.tally.clone();
         let next_ping = if exchange.lock().streams() { now + timeouts.hold } else { Time::NEVER };
         Self { gateway, exchange, client, ping: timeouts.ping, next_ping }
     }
@@ -63,7 +64,7 @@ impl<'a, 's> Supervisor<'a, 's> {
             }
         };
         self.exchange.lock().settle();
-        self.client.record.tally = self.exchange.lock().tally.clone();
+        self.client.record.tally = self.exchange.lock().tally.hand_over();
         self.end(ending).await
     }
 

@@ -1,11 +1,12 @@
 //! Opening the file, and bringing its schema up to date.
 
 use std::fs::DirBuilder;
+use std::io::ErrorKind;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 pub const NAME: &str = "keyweir.db";
 /// "kwir": tells our file from another program's.
@@ -41,6 +42,7 @@ const MIGRATIONS: &[&str] = &[
         state TEXT NOT NULL       -- JSON: its last use, spend and counts
     ) STRICT;
 ",
+    include_str!("ledger.sql"),
 ];
 
 #[derive(Debug, thiserror::Error)]
@@ -64,6 +66,8 @@ pub(super) enum Problem {
     Damaged(String),
     #[error("can't be written ({0}). Set `data_dir` in [server] to a folder that can")]
     Unwritable(String),
+    #[error("can't be read ({0})")]
+    Unreadable(String),
 }
 
 impl From<rusqlite::Error> for Problem {
@@ -96,6 +100,18 @@ pub(super) fn open(path: &Path) -> Result<Connection, Problem> {
     // With that log, this loses nothing when the process dies, and saves a sync for each write.
     connection.pragma_update(None, "synchronous", "NORMAL")?;
     Ok(connection)
+}
+
+/// For reading alone. `None` if there is no file yet, or none with today's tables.
+pub(super) fn open_existing(path: &Path) -> Result<Option<Connection>, Problem> {
+    if path.metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        return Ok(None);
+    }
+    // As the last to close it, only a connection that may write tidies the log away.
+    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    connection.busy_timeout(BUSY)?;
+    connection.pragma_update(None, "query_only", true)?;
+    Ok((version(&connection)? == MIGRATIONS.len()).then_some(connection))
 }
 
 fn version(connection: &Connection) -> Result<usize, Problem> {

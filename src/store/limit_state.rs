@@ -101,7 +101,7 @@ fn seconds(time: Time) -> i64 {
     i64::try_from(time.unix().as_secs()).unwrap_or(i64::MAX)
 }
 
-pub(super) fn json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
+pub fn json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
     serde_json::to_string(value)
         .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
 }

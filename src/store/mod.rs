@@ -12,11 +12,15 @@ mod writer;
 use std::path::Path;
 use std::sync::Arc;
 
+use rusqlite::Connection;
+
 pub use client_keys::{
     KeyChanges, KeyFile, KeyRow, keys_were_made, read_client_state, write_client_state,
 };
+use file::Problem;
 pub use file::StoreError;
 use limit_state::LimitState;
+pub use limit_state::json;
 pub use writer::{Store, Table};
 
 use crate::admission::Admission;
@@ -36,4 +40,21 @@ pub fn open(
         Ok(Store::start(connection, path.clone(), tables)?)
     });
     started.map_err(|problem| StoreError { path, problem })
+}
+
+/// Runs `query` on one moment's state of the file, if there is a file. Writers aren't held up.
+pub fn read<T>(
+    data_dir: &Path,
+    query: impl FnOnce(&Connection) -> rusqlite::Result<T>,
+) -> Result<Option<T>, StoreError> {
+    let path = data_dir.join(file::NAME);
+    let answer = file::open_existing(&path).and_then(|connection| {
+        let Some(mut connection) = connection else { return Ok(None) };
+        let moment = connection.transaction()?;
+        Ok(Some(query(&moment)?))
+    });
+    answer.map_err(|problem| match problem {
+        Problem::Unwritable(cause) => StoreError { path, problem: Problem::Unreadable(cause) },
+        problem => StoreError { path, problem },
+    })
 }

@@ -20,6 +20,9 @@ pub trait Table: Send {
 
     /// What waited is in the file.
     fn committed(&mut self);
+
+    /// What waited isn't in the file, and will be tried again.
+    fn failed(&mut self, _: &rusqlite::Error) {}
 }
 
 /// Dropping it writes what is left, and waits for that.
@@ -71,6 +74,9 @@ impl Writer {
             return;
         }
         let written = self.write();
+        if let Err(error) = &written {
+            self.tables.iter_mut().for_each(|table| table.failed(error));
+        }
         let path = self.path.display();
         match (&written, self.failing) {
             (Err(error), false) => tracing::warn!(

@@ -77,6 +77,7 @@ fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Check
         clients: clients::resolve(&file.clients, context).under("clients")?,
         keys_were_made: false,
         providers,
+        retention: file.ledger.retention,
         warnings: Vec::new(),
         file: None,
         inputs: Inputs::default(),

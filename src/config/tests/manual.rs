@@ -36,6 +36,7 @@ fn the_manual_has_every_key() {
     let tables = [
         keys::<ServerFile>(),
         keys::<Timeouts>(),
+        keys::<LedgerFile>(),
         keys::<ProviderFile>(),
         keys::<EndpointFile>(),
         keys::<KeyFile>(),

@@ -1,0 +1,69 @@
+//! Rows as JSON lines and as CSV.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use serde_json::Value;
+
+use super::Row;
+use super::requests::COLUMNS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum ExportFormat {
+    Jsonl,
+    Csv,
+}
+
+impl ExportFormat {
+    pub(super) fn write_head(self, out: &mut impl Write) -> io::Result<()> {
+        match self {
+            Self::Jsonl => Ok(()),
+            Self::Csv => writeln!(out, "{COLUMNS}"),
+        }
+    }
+
+    pub(super) fn write_row(self, row: &Row, out: &mut impl Write) -> io::Result<()> {
+        match self {
+            Self::Jsonl => serde_json::to_writer(&mut *out, row)?,
+            Self::Csv => {
+                let row = serde_json::to_value(row)?;
+                let cells: Vec<_> = COLUMNS.split(',').map(|name| cell(&row[name])).collect();
+                out.write_all(cells.join(",").as_bytes())?;
+            }
+        }
+        writeln!(out)
+    }
+}
+
+fn cell(value: &Value) -> Cow<'_, str> {
+    match value {
+        Value::Null => "".into(),
+        Value::String(text) => quoted(inert(text)),
+        // With no exponent, which not every reader takes.
+        Value::Number(number) if number.is_f64() => {
+            number.as_f64().unwrap_or_default().to_string().into()
+        }
+        other => quoted(inert(&other.to_string())).into_owned().into(),
+    }
+}
+
+/// Puts an apostrophe before what a spreadsheet would run as a formula: at the start, and after a
+/// semicolon or a tab, where a spreadsheet that is set to those delimiters starts a new cell.
+fn inert(text: &str) -> Cow<'_, str> {
+    const SIGNS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
+    if !text.contains(SIGNS) {
+        return text.into();
+    }
+    let pieces = text.split_inclusive([';', '\t', '\r', '\n']).flat_map(|piece| {
+        let start = piece.trim_start_matches(|c: char| c.is_whitespace() || c == '"');
+        [if start.starts_with(SIGNS) { "'" } else { "" }, piece]
+    });
+    pieces.collect::<String>().into()
+}
+
+fn quoted(text: Cow<'_, str>) -> Cow<'_, str> {
+    match text.contains([',', '"', '\r', '\n']) {
+        true => format!("\"{}\"", text.replace('"', "\"\"")).into(),
+        false => text,
+    }
+}

@@ -1,0 +1,26 @@
+//! What was used: a row for each request, and the totals and metrics that follow from the rows.
+//!
+//! A request only puts its [`Row`] in a queue. The store's thread does the rest, in batches.
+
+mod export;
+mod history;
+mod metrics;
+mod period;
+mod queue;
+mod requests;
+mod row;
+mod table;
+#[cfg(test)]
+mod tests;
+mod totals;
+mod traffic;
+mod used;
+
+pub use export::ExportFormat;
+pub use history::{By, History, UsageRow};
+pub use period::parse_since;
+pub use queue::{Health, Ledger};
+pub use row::{Attempt, Row, millis};
+pub use totals::Totals;
+pub use traffic::Point;
+pub use used::{Used, cost};

@@ -1,0 +1,81 @@
+//! Times and spans, as the file holds them and as people write them.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use serde::Serializer;
+
+use crate::admission::Time;
+use crate::config::long_duration;
+
+pub const MINUTE: i64 = 60;
+pub const HOUR: i64 = 60 * MINUTE;
+pub const DAY: i64 = 24 * HOUR;
+
+/// Sums over `span` seconds each, which are deleted once they are `kept` seconds old.
+#[derive(Clone, Copy)]
+pub struct Level {
+    pub span: i64,
+    pub kept: i64,
+}
+
+impl Level {
+    pub const fn lasting(span: i64) -> Self {
+        Self { span, kept: i64::MAX }
+    }
+
+    /// No sum that starts at this second or later has been deleted.
+    pub fn oldest(self, now: Time) -> i64 {
+        seconds(now).saturating_sub(self.kept)
+    }
+}
+
+pub fn unix_millis(time: Time) -> i64 {
+    i64::try_from(time.unix().as_millis()).unwrap_or(i64::MAX)
+}
+
+pub fn from_unix_millis(millis: i64) -> Time {
+    Time::from_unix(Duration::from_millis(millis.try_into().unwrap_or(0)))
+}
+
+pub fn seconds(time: Time) -> i64 {
+    unix_millis(time) / 1000
+}
+
+pub fn round_down(value: i64, grain: i64) -> i64 {
+    value - value % grain
+}
+
+pub fn round_up(value: i64, grain: i64) -> i64 {
+    round_down(value.saturating_add(grain - 1), grain)
+}
+
+pub fn timestamp(unix_millis: i64) -> Timestamp {
+    Timestamp::from_millisecond(unix_millis).unwrap_or(Timestamp::UNIX_EPOCH)
+}
+
+pub fn rfc3339<S: Serializer>(time: &Time, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(&format_args!("{:.3}", timestamp(unix_millis(*time))))
+}
+
+/// Reads an age such as `7d`, a month, a date or a time. Without an offset, they are in UTC.
+pub fn parse_since(text: &str, now: Time) -> Result<Time, String> {
+    let text = text.trim();
+    if let Some(age) = long_duration(text) {
+        return Ok(Time::from_unix(now.unix().saturating_sub(age)));
+    }
+    let in_utc = |text: &str| {
+        let civil = text.parse::<DateTime>().ok()?;
+        TimeZone::UTC.to_timestamp(civil).ok()
+    };
+    let found =
+        text.parse().ok().or_else(|| in_utc(text)).or_else(|| in_utc(&format!("{text}-01")));
+    found.map(|at: Timestamp| from_unix_millis(at.as_millisecond())).ok_or_else(|| {
+        format!(
+            "{text:?} is no time; give an age such as 30m, 24h or 7d, a date such as 2026-03-01, \
+             or a time such as 2026-03-01T09:00:00Z"
+        )
+    })
+}

@@ -1,0 +1,112 @@
+//! Rows on their way from the requests to the metrics and the file.
+
+use std::mem::take;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::metrics::Metrics;
+use super::{History, Row};
+
+/// The most rows that wait at each stage. While the file can't be written, later ones are dropped.
+pub(super) const MOST_WAITING: usize = 100_000;
+
+pub struct Ledger {
+    pub history: History,
+    /// All that a request touches. `None` while no thread empties it.
+    inbox: Mutex<Option<Vec<Row>>>,
+    counted: Mutex<Counted>,
+}
+
+struct Counted {
+    metrics: Metrics,
+    /// In the metrics, but not yet taken for the file.
+    rows: Vec<Row>,
+    health: Health,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Health {
+    /// How many rows never reached the file. The metrics count them all the same.
+    pub dropped: u64,
+    /// Why the file isn't being written, while that lasts.
+    pub error: Option<String>,
+}
+
+impl Ledger {
+    /// Nothing is saved until the store is given its [`table`](Self::table).
+    pub fn new(data_dir: &Path) -> prometheus::Result<Arc<Self>> {
+        let (metrics, rows, health) = (Metrics::new()?, Vec::new(), Health::default());
+        let counted = Mutex::new(Counted { metrics, rows, health });
+        Ok(Arc::new(Self { history: History::new(data_dir), inbox: Mutex::new(None), counted }))
+    }
+
+    pub fn record(&self, row: Row) {
+        if let Some(inbox) = self.inbox.lock().as_mut().filter(|it| it.len() < MOST_WAITING) {
+            return inbox.push(row);
+        }
+        let mut counted = self.counted.lock();
+        counted.metrics.count(&row);
+        counted.health.dropped += 1;
+    }
+
+    pub fn health(&self) -> Health {
+        self.counted.lock().health.clone()
+    }
+
+    /// The counters and histograms, in Prometheus's text format.
+    pub fn metrics(&self) -> String {
+        self.count_inbox();
+        let registry = {
+            let counted = self.counted.lock();
+            counted.metrics.with_health(&counted.health)
+        };
+        prometheus::TextEncoder::new().encode_to_string(&registry.gather()).unwrap_or_default()
+    }
+
+    pub(super) fn open(&self) {
+        self.inbox.lock().get_or_insert_default();
+    }
+
+    pub(super) fn close(&self) {
+        self.count_inbox();
+        *self.inbox.lock() = None;
+        self.set_error(Some("the file couldn't be opened; the log says why".into()));
+    }
+
+    pub(super) fn set_error(&self, error: Option<String>) {
+        self.counted.lock().health.error = error;
+    }
+
+    /// The rows for the file, of which there is `room` for so many.
+    pub(super) fn take(&self, room: usize) -> Vec<Row> {
+        self.count_inbox();
+        let mut counted = self.counted.lock();
+        counted.keep(room);
+        take(&mut counted.rows)
+    }
+
+    fn count_inbox(&self) {
+        let mut counted = self.counted.lock();
+        // With the same room again, a request seldom has to grow it while it holds the lock.
+        let refill =
+            |inbox: &mut Vec<Row>| std::mem::replace(inbox, Vec::with_capacity(inbox.len()));
+        let rows = self.inbox.lock().as_mut().map(refill).unwrap_or_default();
+        rows.iter().for_each(|row| counted.metrics.count(row));
+        if counted.rows.is_empty() {
+            counted.rows = rows;
+        } else {
+            counted.rows.extend(rows);
+        }
+        counted.keep(MOST_WAITING);
+    }
+}
+
+impl Counted {
+    fn keep(&mut self, most: usize) {
+        self.health.dropped += self.rows.len().saturating_sub(most) as u64;
+        self.rows.truncate(most);
+    }
+}

@@ -1,0 +1,71 @@
+//! What the ledger knows of one request. Never a prompt or a secret.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Used;
+use super::period::rfc3339;
+use crate::admission::Time;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Row {
+    /// When it ended.
+    #[serde(serialize_with = "rfc3339")]
+    pub time: Time,
+    pub request_id: String,
+    pub client: Option<Arc<str>>,
+    pub purpose: Option<Arc<str>>,
+    pub route: Option<Arc<str>>,
+    /// Of the last attempt, like `model` and `key`.
+    pub provider: Option<Arc<str>>,
+    pub model: Option<Arc<str>>,
+    pub key: Option<Arc<str>>,
+    pub status: u16,
+    pub attempts: u32,
+    /// By all attempts together.
+    #[serde(flatten)]
+    pub used: Used,
+    /// Some of `used` wasn't reported.
+    pub estimated: bool,
+    pub queued_ms: u32,
+    pub first_token_ms: Option<u32>,
+    pub duration_ms: u32,
+    pub error: Option<String>,
+    pub attempt_log: Vec<Attempt>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub provider: Arc<str>,
+    pub model: Arc<str>,
+    pub key: Arc<str>,
+    pub verdict: Cow<'static, str>,
+    /// From the request's start.
+    pub started_ms: u32,
+    pub duration_ms: u32,
+    /// Left out if it used nothing, or is the request's only attempt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub used: Option<Used>,
+}
+
+impl Row {
+    /// The status of a request whose client left before its end, as nginx has it.
+    pub const CLIENT_LEFT: u16 = 499;
+
+    pub(super) fn is_error(&self) -> bool {
+        self.status >= 400 && self.status != Self::CLIENT_LEFT
+    }
+
+    /// The attempts that used anything. A cut answer and its continuation may have two providers.
+    pub(super) fn shares(&self) -> impl Iterator<Item = (&Attempt, &Used)> {
+        let whole = (self.attempt_log.len() == 1).then_some(&self.used);
+        self.attempt_log.iter().filter_map(move |it| Some((it, it.used.as_ref().or(whole)?)))
+    }
+}
+
+pub fn millis(span: Duration) -> u32 {
+    u32::try_from(span.as_millis()).unwrap_or(u32::MAX)
+}
