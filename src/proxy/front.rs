@@ -68,7 +68,7 @@ async fn serve_endpoint(
         Operation::CountTokens { model } => {
             let incoming = Incoming::read_any(format, model, read_body(client, &config).await?)?;
             caller.check_model(&incoming.model)?;
-            let mut plan = routing::resolve(&config, &incoming.model).ok();
+            let plan = routing::resolve(&config, &incoming.model).ok();
             let target = plan.as_ref().and_then(|plan| plan.targets.first());
             let tokens = target.map(|target| target.settings.gauge.tokens(&incoming.prompt));
             format.write_count(tokens.unwrap_or(incoming.input_tokens), &mut answer);
@@ -128,7 +128,7 @@ async fn relay(
         incoming.model = routing::untagged(&config, &incoming.model).to_owned();
     }
     caller.check_model(&incoming.model)?;
-    let plan = routing::resolve(&config, &incoming.model)?;
+    let mut plan = routing::resolve(&config, &incoming.model)?;
     if purpose == Purpose::Generate
         && let Some(reply) = incoming.acknowledgement().filter(|_| !plan.prefers(format))
     {
