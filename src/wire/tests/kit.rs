@@ -21,13 +21,6 @@ impl Format {
         [Self::Chat, Self::Responses, Self::Anthropic, Self::Gemini, Self::Ollama];
 }
 
-/// Every client format with every provider format.
-pub fn pairs() -> impl Iterator<Item = (Format, Format)> {
-    Format::CLIENTS
-        .into_iter()
-        .flat_map(|client| Format::CLIENTS.map(|provider| (client, provider)))
-}
-
 /// The formats other than `format`.
 pub fn others(format: Format) -> impl Iterator<Item = Format> {
     Format::CLIENTS.into_iter().filter(move |other| *other != format)
