@@ -7,6 +7,7 @@
     reason = "this is how a test fails"
 )]
 
+mod access;
 mod bedrock;
 mod bodies;
 mod corpus;

@@ -41,6 +41,10 @@ impl Call {
         Self { method: "GET", ..self.at(path).body("") }
     }
 
+    pub fn method(self, method: &'static str) -> Self {
+        Self { method, ..self }
+    }
+
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.headers.push((name.into(), value.into()));
         self
@@ -121,7 +125,10 @@ impl Call {
 
     fn head(&self) -> String {
         let Self { method, path, address, headers, .. } = self;
-        let mut head = format!("{method} {path} HTTP/1.1\r\nhost: {address}\r\n");
+        let mut head = format!("{method} {path} HTTP/1.1\r\n");
+        if !headers.iter().any(|(name, _)| name == "host") {
+            head += &format!("host: {address}\r\n");
+        }
         if !headers.iter().any(|(name, _)| name == "transfer-encoding") {
             head += &format!("content-length: {}\r\n", self.bytes().len());
         }

@@ -103,13 +103,25 @@ impl Setup {
         if self.spawn(args).wait().success() { Ok(self.output()) } else { Err(self.output()) }
     }
 
+    /// Runs a command beside a gateway, whose log it leaves alone. Gives its standard output or,
+    /// if it failed, its standard error.
+    pub fn command(&self, args: &[&str]) -> Result<String, String> {
+        let output = self.program(args).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    }
+
     fn spawn(&self, args: &[&str]) -> Process {
-        let output = File::create(self.path(OUTPUT)).unwrap();
+        let (mut command, output) = (self.program(args), File::create(self.path(OUTPUT)).unwrap());
+        command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output);
+        Process(command.spawn().unwrap())
+    }
+
+    fn program(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_keyweir"));
         command.args(args).current_dir(&self.dir);
         command.env_clear().env("HOME", self.dir.path()).envs(self.env.iter().cloned());
-        command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output);
-        Process(command.spawn().unwrap())
+        command
     }
 
     fn output(&self) -> String {
