@@ -12,6 +12,7 @@ use super::keys::{Holder, Keys};
 use super::spend::{from_usd, renews};
 use crate::admission::{Block, Cause, Room, Time, Waiter};
 use crate::config::{Budget, Config, Limits};
+use crate::ledger::cost;
 use crate::routing::{Demand, Plan, Target, name_limit, try_again};
 use crate::wire::{Fault, FaultKind, Usage};
 
@@ -136,11 +137,6 @@ impl Pass {
         self.stage = Stage::Admitted(Some(taken));
         account.note_change();
         Ok(None)
-    }
-
-    /// Settles at the price of the last attempt.
-    pub fn settle_at(&mut self, usage: Usage, price: Option<crate::config::Price>, now: Time) {
-        self.settle(usage, price.map_or(0.0, |price| cost(usage, price)), now);
     }
 
     /// Replaces what was set aside by what all of the request's attempts used and cost.
@@ -288,19 +284,9 @@ fn used_up(mut fault: Fault, renews_in: Option<Duration>) -> Fault {
     Fault { permanent: true, retry_after: renews_in, ..fault }
 }
 
-fn cost(usage: Usage, price: crate::config::Price) -> f64 {
-    let parts = [
-        (usage.uncached(), price.input),
-        (usage.cached, price.cache_read.unwrap_or(price.input)),
-        (usage.cache_write, price.cache_write.unwrap_or(price.input)),
-        (usage.output, price.output),
-    ];
-    parts.iter().map(|(tokens, each)| *tokens as f64 * each / 1e6).sum()
-}
-
 /// What a call costs if it writes all that it may, and its prompt is a quarter above the estimate.
 fn worst_case(target: &Target, demand: &Demand) -> Option<u64> {
-    let price = target.settings.price?;
+    let price = target.settings.price.as_ref()?;
     let bounds = demand.max_output.into_iter().chain(target.settings.max_output);
     let output = bounds.min().unwrap_or(UNBOUNDED_OUTPUT);
     let input = demand.input_tokens.saturating_add(demand.input_tokens.div_ceil(4));

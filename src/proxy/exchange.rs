@@ -140,8 +140,8 @@ impl Exchange {
     /// Charges the client for all attempts, once no other can follow.
     pub fn settle(&mut self) {
         if let Some(pass) = &mut self.pass {
-            let price = self.tally.served.as_ref().and_then(|it| it.target.settings.price);
-            pass.settle_at(self.tally.usage, price, self.gateway.admission.now());
+            let cost = self.tally.cost_usd.unwrap_or(0.0);
+            pass.settle(self.tally.usage, cost, self.gateway.admission.now());
         }
     }
 
