@@ -19,7 +19,7 @@ fn only_the_first_key_sent_is_judged() {
         ("/v1/models", &[("authorization", "Bearer wrong"), ("x-api-key", KEY)], 401),
         ("/v1/models", &[("x-api-key", "wrong"), ("x-goog-api-key", KEY)], 401),
         (&gemini, &[("x-goog-api-key", "wrong")], 401),
-        (&format!("/v1/models{query}"), &[], 401),
+        (&format!("/v1/chat/completions{query}"), &[], 401),
     ];
     for (path, headers, status) in cases {
         let call = gateway.ask(Chat).get(path);
