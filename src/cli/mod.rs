@@ -4,6 +4,7 @@ mod connect;
 mod demo;
 mod keys;
 mod log;
+mod probe;
 mod serve;
 mod table;
 mod usage;
@@ -36,7 +37,11 @@ enum Command {
     /// Run the gateway against simulated providers, with no key and no network
     Demo,
     /// Check the config, and print what it sets up
-    Check,
+    Check {
+        /// Also try each key with a request for a few tokens
+        #[arg(long)]
+        probe: bool,
+    },
     /// Print the shell settings that point a client at the gateway
     ///
     /// Use it as: eval "$(keyweir connect claude)". Here --listen is where the gateway is, and
@@ -88,9 +93,9 @@ pub fn run() -> ExitCode {
     let outcome = match command.unwrap_or(Command::Serve) {
         Command::Serve => options.source().and_then(serve::serve),
         Command::Demo => demo::demo(options.listen),
-        Command::Check => options.source().and_then(|source| check(&source)),
         Command::Keys(command) => options.source().and_then(|source| keys::keys(command, source)),
         Command::Usage(usage) => options.source().and_then(|source| usage::usage(usage, source)),
+        Command::Check { probe } => options.source().and_then(|source| check(&source, probe)),
         Command::Connect { client } => {
             options.source().and_then(|source| connect::connect(client, source))
         }
@@ -105,10 +110,10 @@ pub fn run() -> ExitCode {
     )
 }
 
-fn check(source: &Source) -> Outcome {
+fn check(source: &Source, probe: bool) -> Outcome {
     let config = load(source)?;
     say(format_args!("listen    {}\n{config}\nThe config is valid.", config.server.listen));
-    Ok(())
+    if probe { probe::probe(config) } else { Ok(()) }
 }
 
 fn load(source: &Source) -> Outcome<Config> {

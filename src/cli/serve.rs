@@ -52,9 +52,13 @@ pub fn serve(source: Source) -> Outcome {
     reload_on_hangup(live.clone())?;
     let background = Background::start(live.clone())?;
     Discovery::start(&live.current(), upstream.clone(), &background);
+    let tokens = upstream.tokens().clone();
+    background.run(move |config| tokens.clone().keep_fresh(config));
 
     say(format_args!("keyweir listening on http://{}\n{}", bound.address, live.current()));
-    Ok(proxy::run(&Gateway::new(live, admission, keys, ledger, upstream), bound)?)
+    proxy::run(&Gateway::new(live, admission, keys, ledger, upstream.clone()), bound)?;
+    background.finish(upstream.tokens().settle());
+    Ok(())
 }
 
 pub fn bind(address: SocketAddr) -> Outcome<Bound> {

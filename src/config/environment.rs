@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::clouds;
 use super::context::{Context, Variable};
 use super::error::{ConfigError, Place, Problem, Step, closest};
 use super::resolve::Presets;
@@ -65,11 +66,12 @@ impl Environment {
                     found.add_to_provider(owner, setting, name, variable)?;
                 }
                 // The process's environment holds keys of all kinds; `.env` was written for us.
-                _ if matches!(variable.place, Place::Named(_)) => {}
+                _ if matches!(variable.place, Place::Named(_)) || clouds::reads(name) => {}
                 _ => warnings.push(unused(name, owner, presets)),
             }
         }
         context.warnings.extend(warnings);
+        clouds::add(&mut found.providers, context.variables());
         found.providers.retain(|_, table| table.get("keys").or(table.get("base_url")).is_some());
         if found.providers.is_empty() {
             Err(closed.unwrap_or(ConfigError::NothingConfigured))
@@ -85,7 +87,7 @@ impl Environment {
     pub fn locate(&self, problem: &Problem) -> ConfigError {
         match self.origins.iter().find(|origin| problem.path.starts_with(&origin.path)) {
             Some(origin) => variable_error(&origin.name, &origin.place, &problem.message),
-            None => Place::Named("the environment".to_owned()).error(&problem.message),
+            None => Place::Named("the environment".to_owned()).error(problem.with_path()),
         }
     }
 

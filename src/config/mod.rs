@@ -2,7 +2,9 @@
 
 mod authorities;
 mod client;
+mod clouds;
 mod context;
+mod credential;
 mod discovery;
 mod document;
 mod dotenv;
@@ -26,6 +28,7 @@ mod url;
 
 pub use authorities::Authorities;
 pub use client::*;
+pub use credential::{AwsKey, Credential, Grant, Proof, ServiceAccount};
 pub use discovery::*;
 pub use egress::{Egress, Exempt, Proxy};
 pub use environment::CLIENT_KEY;

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use super::units::{dollars, period, small_count, wait};
 use super::{
-    Authorities, DiscoveryPolicy, Egress, ErrorRule, Glob, Known, LimitHeaders, Limits, Origin,
-    Reset, Timeouts,
+    Authorities, Credential, DiscoveryPolicy, Egress, ErrorRule, Glob, Grant, Known, LimitHeaders,
+    Limits, Origin, Reset, Timeouts,
 };
-use crate::wire::{Format, Gauge, Quirks};
+use crate::wire::{Destination, Format, Gauge, Quirks};
 
 #[derive(Debug)]
 pub struct Provider {
@@ -40,6 +40,12 @@ pub struct Provider {
     pub egress: Egress,
     /// Trusted in place of the system's.
     pub ca: Option<Authorities>,
+    /// Whether connections are opened before a request needs them.
+    pub warm: bool,
+    /// The AWS region that calls are signed for, unless the host names one.
+    pub region: Option<String>,
+    /// The model that `check --probe` asks.
+    pub probe_model: Option<String>,
     pub timeouts: Timeouts,
     pub health: Health,
     /// When its day and month quotas start again. `None`: unknown, so they roll.
@@ -52,6 +58,16 @@ pub struct Provider {
 }
 
 impl Provider {
+    /// Which endpoint a model is asked at. The client's own format needs no translation, so it is
+    /// used wherever it is served.
+    pub fn endpoint_for(&self, model: &Model, client: Format) -> usize {
+        let fits = |endpoint: &Endpoint| match model.format {
+            Some(format) => endpoint.format == format,
+            None => endpoint.format == client && !endpoint.named_only,
+        };
+        self.endpoints.iter().position(fits).unwrap_or(0)
+    }
+
     /// What the config says of a model.
     pub fn model(&self, name: &str) -> &Arc<Model> {
         let found = self.models.iter().find(|it| it.own.matches(name) && it.preset.matches(name));
@@ -92,9 +108,21 @@ pub struct Endpoint {
     /// The base URL's query, without the `?`.
     pub query: Option<String>,
     pub auth: Auth,
+    /// In place of the format's paths for a whole reply and for a stream. They may hold `{model}`.
+    pub paths: Option<[String; 2]>,
+    /// It serves only the models whose `format` names it.
+    pub named_only: bool,
 }
 
 impl Endpoint {
+    /// The path and query of a request for a model's reply.
+    pub fn generating(&self, to: &Destination<'_>, stream: bool) -> String {
+        self.target(&match &self.paths {
+            Some(paths) => to.path(&paths[usize::from(stream)]),
+            None => self.format.upstream().path(to.model, stream),
+        })
+    }
+
     /// The path and query of a request for `path`, which follows the base and may have a query.
     pub fn target(&self, path: &str) -> String {
         let before_query = if path.contains('?') { "&" } else { "?" };
@@ -116,7 +144,9 @@ pub enum Auth {
 pub struct Key {
     /// Safe to show, and a legal header value.
     pub name: Arc<str>,
+    /// What is sent. A grant has none here: a copy of the key gets its access token for each call.
     pub secret: Option<SecretString>,
+    pub credential: Option<Arc<Credential>>,
     /// Names the secret across reloads and restarts, without revealing it.
     pub fingerprint: u64,
     /// In place of the provider's.
@@ -127,6 +157,21 @@ pub struct Key {
     pub account: Option<Arc<Account>>,
     /// The key's own limits, over the provider's `key_limits` unless its account has those.
     pub limits: Limits,
+}
+
+impl Key {
+    pub fn grant(&self) -> Option<&Grant> {
+        match self.credential.as_deref()? {
+            Credential::Grant(grant) => Some(grant),
+            Credential::Aws(_) => None,
+        }
+    }
+
+    /// Everything of it that must never be shown.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        let hidden = self.credential.iter().flat_map(|credential| credential.secrets());
+        self.secret.iter().map(ExposeSecret::expose_secret).chain(hidden)
+    }
 }
 
 #[derive(Debug)]

@@ -84,6 +84,13 @@ pub(super) struct ProviderFile {
     pub headers: Table,
     pub proxy: Option<String>,
     pub ca: Option<String>,
+    pub warm: Option<bool>,
+    pub resource: Option<String>,
+    pub project: Option<String>,
+    pub location: Option<String>,
+    pub location_urls: BTreeMap<String, String>,
+    pub region: Option<String>,
+    pub probe_model: Option<String>,
     pub keys: Vec<Short<KeyFile>>,
     pub rotation: Rotation,
     pub limits: Limits,
@@ -106,6 +113,9 @@ pub(super) struct ProviderFile {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct EndpointFile {
+    pub path: Option<String>,
+    pub stream_path: Option<String>,
+    pub named_only: bool,
     pub base_url: Option<String>,
     pub auth: Option<String>,
 }
@@ -113,7 +123,11 @@ pub(super) struct EndpointFile {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct KeyFile {
-    pub secret: String,
+    pub secret: Option<String>,
+    pub oauth: Option<OAuthFile>,
+    pub entra: Option<EntraFile>,
+    pub service_account: Option<String>,
+    pub aws: Option<AwsFile>,
     pub name: Option<String>,
     #[serde(default, deserialize_with = "small_count")]
     pub priority: Option<u32>,
@@ -121,6 +135,36 @@ pub(super) struct KeyFile {
     pub proxy: Option<String>,
     #[serde(default)]
     pub limits: Limits,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct OAuthFile {
+    pub token_url: String,
+    pub client_id: String,
+    pub client_secret: Option<String>,
+    pub refresh_token: Option<String>,
+    #[serde(default)]
+    pub scope: Vec<String>,
+    pub audience: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct EntraFile {
+    pub tenant: String,
+    pub client_id: String,
+    pub client_secret: String,
+    pub scope: Option<String>,
+    pub authority: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AwsFile {
+    pub access_key_id: String,
+    pub secret_access_key: String,
+    pub session_token: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -39,7 +39,7 @@ impl fmt::Display for Config {
 }
 
 fn key_count(provider: &Provider) -> usize {
-    provider.keys.iter().filter(|key| key.secret.is_some()).count()
+    provider.keys.iter().filter(|key| key.secret.is_some() || key.credential.is_some()).count()
 }
 
 /// Only the host: a path or a query may hold a secret.

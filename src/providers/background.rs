@@ -1,12 +1,16 @@
 //! Work that no request waits for, and that starts over with each new config.
 
 use std::sync::Arc;
+use std::time::Duration;
 use std::{future, io, thread};
 
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::config::{Config, Live};
+
+const LAST_MOMENT: Duration = Duration::from_secs(5);
 
 /// A thread apart from those that serve requests.
 pub struct Background {
@@ -29,6 +33,11 @@ impl Background {
         F: Future<Output = ()> + Send + 'static,
     {
         self.runtime.spawn(with_each_config(self.live.clone(), job));
+    }
+
+    /// Blocks until `last_job` is done, or for a moment at most. It is for the process's end.
+    pub fn finish(&self, last_job: impl Future<Output = ()>) {
+        _ = self.runtime.block_on(async { timeout(LAST_MOMENT, last_job).await });
     }
 }
 

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{self, HeaderValue};
+use jiff::Timestamp;
 use pingora::http::RequestHeader;
-use pingora::{ErrorType, OrErr};
 use secrecy::ExposeSecret;
 
 use super::Way;
+use super::credentials::sigv4::{self, sensitive};
 use super::http::address;
-use crate::config::{Auth, Endpoint, Key, Provider};
+use crate::config::{Auth, Credential, Endpoint, Key, Provider};
 
 /// Anything shorter is a placeholder such as "not-needed", which an answer may well contain.
 const SHORTEST_REAL_SECRET: usize = 16;
@@ -71,27 +72,36 @@ impl Call {
         for (name, value) in &self.provider.headers {
             head.insert_header(name, value)?;
         }
+        self.prove(head)
+    }
+
+    fn prove(&self, head: &mut RequestHeader) -> pingora::Result<()> {
+        let Endpoint { origin, auth, .. } = self.endpoint();
+        let credential = self.key.credential.as_deref();
+        if let Some(Credential::Aws(key)) = credential {
+            let region = self.provider.region.as_deref().unwrap_or_default();
+            return sigv4::sign(head, &self.body, key, &origin.host, region, Timestamp::now());
+        }
         let Some(secret) = self.key.secret.as_ref().map(ExposeSecret::expose_secret) else {
             return Ok(());
         };
-        let (name, value) = match &endpoint.auth {
-            Auth::Bearer => (header::AUTHORIZATION, ["Bearer ", secret].concat()),
-            Auth::Header(name) => (name.clone(), secret.to_owned()),
-        };
-        let mut value =
-            HeaderValue::try_from(value).or_err(ErrorType::InvalidHTTPHeader, "the key")?;
-        value.set_sensitive(true);
-        head.insert_header(name, value)
+        match auth {
+            // An access token is a bearer's, whichever header the provider's own keys go in.
+            Auth::Header(name) if credential.is_none() => {
+                head.insert_header(name, sensitive(secret)?)
+            }
+            _ => {
+                head.insert_header(header::AUTHORIZATION, sensitive(&["Bearer ", secret].concat())?)
+            }
+        }
     }
 }
 
-/// Part of a reply, without the key that the provider may have echoed in it.
+/// Part of a reply, without the secrets that the provider may have echoed in it.
 pub fn redact(bytes: Bytes, key: &Key) -> Bytes {
-    let secret = key.secret.as_ref().map_or("", ExposeSecret::expose_secret);
-    if secret.len() < SHORTEST_REAL_SECRET
-        || memchr::memmem::find(&bytes, secret.as_bytes()).is_none()
-    {
-        return bytes;
-    }
-    String::from_utf8_lossy(&bytes).replace(secret, "[redacted]").into()
+    let secrets = key.secrets().filter(|secret| secret.len() >= SHORTEST_REAL_SECRET);
+    secrets.fold(bytes, |bytes, secret| match memchr::memmem::find(&bytes, secret.as_bytes()) {
+        Some(_) => String::from_utf8_lossy(&bytes).replace(secret, "[redacted]").into(),
+        None => bytes,
+    })
 }

@@ -2,17 +2,20 @@
 
 mod background;
 mod call;
+mod credentials;
 mod discovery;
 mod dns;
 mod http;
 mod peer;
+mod probe;
 mod tunnel;
 mod upstream;
 
-pub use self::http::{ADDRESS_TRIES, Bounds, Reply};
+pub use self::http::{ADDRESS_TRIES, Bounds, Reply, address};
 pub use background::{Background, with_each_config};
 pub use call::{Call, redact};
 pub use discovery::Discovery;
 pub use dns::Resolver;
 pub use peer::{Way, cause};
+pub use probe::{Finding, Probe, Standing};
 pub use upstream::Upstream;

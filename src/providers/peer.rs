@@ -89,6 +89,18 @@ pub fn cause(error: &pingora::Error) -> String {
         (ErrorType::ConnectTimedout | ErrorType::TLSHandshakeTimedout, _) => "timed out".into(),
         (ErrorType::ConnectRefused, _) => "connection refused".into(),
         (ErrorType::ConnectionClosed, _) => "closed by the provider".into(),
+        (ErrorType::TLSHandshakeFailure, _) => handshake_fault(&error.to_string()),
         (other, _) => other.as_str().into(),
+    }
+}
+
+/// Pingora keeps rustls's error only as text.
+fn handshake_fault(description: &str) -> String {
+    let Some((_, fault)) = description.split_once("invalid peer certificate: ") else {
+        return "the TLS handshake failed".into();
+    };
+    match fault.split(", SNI").next().unwrap_or_default().trim() {
+        "UnknownIssuer" => "its certificate is from an unknown CA; set `ca` to trust it".into(),
+        fault => format!("its certificate is not valid: {}", fault.escape_debug()),
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::Method;
 
+use super::credentials::Tokens;
 use super::http::{self as client, Bounds, Http, Reply};
 use super::{Call, Resolver, Way, cause};
 use crate::admission::{Failure, Verdict};
@@ -13,12 +14,18 @@ use crate::wire::{Fault, FaultKind};
 
 /// What all calls to providers share. It outlives reloads.
 pub struct Upstream {
-    http: Http,
+    http: Arc<Http>,
+    tokens: Arc<Tokens>,
 }
 
 impl Upstream {
-    pub fn new(_: &Config) -> Arc<Self> {
-        Arc::new(Self { http: Http::default() })
+    pub fn new(config: &Config) -> Arc<Self> {
+        let http = Arc::<Http>::default();
+        Arc::new(Self { tokens: Tokens::new(http.clone(), &config.server.data_dir), http })
+    }
+
+    pub fn tokens(&self) -> &Arc<Tokens> {
+        &self.tokens
     }
 
     pub fn resolver(&self) -> &Arc<Resolver> {
@@ -28,7 +35,18 @@ impl Upstream {
     /// Makes a call with its key, outside the provider's pacing: a POST, or without a body a GET.
     ///
     /// Fails only if there is no reply. `admission::classify` says what an error status means.
+    /// The call is left with the key as it was sent, which is the one to scrub the reply with.
     pub async fn call(&self, call: &mut Call, bounds: Bounds) -> Result<Reply, Failure> {
+        let reply = self.call_once(call, bounds).await?;
+        if reply.status != 401 || call.key.grant().is_none() {
+            return Ok(reply);
+        }
+        self.tokens.discard(&call.key);
+        self.call_once(call, bounds).await
+    }
+
+    async fn call_once(&self, call: &mut Call, bounds: Bounds) -> Result<Reply, Failure> {
+        call.key = self.tokens.authorize(&call.provider, &call.key).await?;
         let method = if call.body.is_empty() { Method::GET } else { Method::POST };
         let head = client::blank_head(method)
             .and_then(|mut head| call.write_head(&mut head).map(|()| head))

@@ -26,6 +26,8 @@ pub enum End {
         cause: String,
         stale: bool,
     },
+    /// The key has no access token, so nothing was sent.
+    NoToken(Box<Failure>),
     TimedOut,
     ClientLeft,
 }
@@ -171,6 +173,11 @@ impl Attempt {
         }
     }
 
+    /// An access token can be revoked before its time, so a new one may well work.
+    pub fn token_was_refused(&self) -> bool {
+        self.error_status() == Some(401) && self.call.key.grant().is_some()
+    }
+
     fn error_status(&self) -> Option<u16> {
         self.head.as_ref().map(|(status, _)| *status).filter(|status| !(200..300).contains(status))
     }
@@ -216,6 +223,7 @@ impl Attempt {
             (_, Some(End::ClientLeft)) => {
                 (Verdict::Cancelled, FaultKind::Upstream, "lost its client".into())
             }
+            (_, Some(End::NoToken(failure))) => return Outcome::Failed(Failure::clone(failure)),
             (Some(problem), _) => transient(problem.to_string()),
             (_, Some(End::TimedOut)) if self.heard.is_some() => timeout(format!(
                 "fell silent for {:?} in mid-answer",

@@ -18,7 +18,8 @@ use super::order::{Order, Purpose};
 use super::record::{Served, Tally};
 use crate::admission::{Failure, Time, Verdict};
 use crate::clients::Pass;
-use crate::providers::{Resolver, Way, redact};
+use crate::config::Key;
+use crate::providers::{Upstream, Way, redact};
 use crate::routing::{Go, Journey, Step};
 use crate::wire::{self, Audience, Fault, Output, ReplyReader};
 
@@ -65,11 +66,16 @@ impl Shared {
         .await
     }
 
-    pub async fn find_peer(&self, resolver: &Arc<Resolver>) -> Result<HttpPeer> {
+    /// Gets what the call needs before it can connect: an access token, and an address.
+    pub async fn find_peer(&self, upstream: &Upstream) -> Result<HttpPeer> {
         let (provider, endpoint, key) = (self.lock().attempt())
             .map(|Attempt { call, .. }| (call.provider.clone(), call.endpoint, call.key.clone()))?;
+        if key.grant().is_some() {
+            let authorized = Box::pin(upstream.tokens().authorize(&provider, &key)).await;
+            self.lock().use_token(authorized)?;
+        }
         let way = Way::new(&provider.endpoints[endpoint].origin, &provider, &key);
-        let (address, count) = way.resolve(resolver).await?;
+        let (address, count) = way.resolve(upstream.resolver()).await?;
         self.lock().attempt()?.aim_at(address, count);
         Ok(way.peer(address))
     }
@@ -166,6 +172,21 @@ impl Exchange {
         self.attempt = Some(Attempt::new(call, lease, reader, self.streams(), last_target));
     }
 
+    fn use_token(&mut self, authorized: Result<Arc<Key>, Failure>) -> Result<()> {
+        let attempt = self.attempt.as_mut().ok_or_else(stop)?;
+        match authorized {
+            Ok(key) => attempt.call.key = key,
+            Err(failure) => {
+                self.journey.try_other_keys(&attempt.lease);
+                return self.stop_on(Err(End::NoToken(Box::new(failure))));
+            }
+        }
+        if let Some(served) = &mut self.tally.served {
+            served.key = attempt.call.key.clone();
+        }
+        Ok(())
+    }
+
     pub fn connected(&mut self) -> Result<()> {
         let now = self.gateway.admission.now();
         self.attempt().map(|attempt| attempt.connected(now))
@@ -226,6 +247,12 @@ impl Exchange {
                 Ending::Forwarded(redact(body, &attempt.call.key), kind)
             }
             Outcome::Stale => return self.journey.stale(attempt.lease, now),
+            Outcome::Failed(_)
+                if attempt.token_was_refused() && self.journey.may_renew(&attempt.lease) =>
+            {
+                self.gateway.upstream.tokens().discard(&attempt.call.key);
+                return self.journey.renewed(attempt.lease, now);
+            }
             Outcome::Failed(failure) => {
                 self.journey.failed(attempt.lease, failure.clone(), usage, now);
                 return self.after_failure(failure, usage.unwrap_or_default(), now);

@@ -21,6 +21,7 @@ mod respond;
 mod service;
 mod subrequest;
 mod supervisor;
+mod warm;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};

@@ -77,20 +77,23 @@ impl Order {
             recall: Some(self.recall(memory, provider, go.lease.key())),
         };
         go.repairs.iter().for_each(|repair| apply(*repair, &mut to));
-        let (path, mut outgoing) = match self.purpose {
+        let at = &provider.endpoints[endpoint];
+        let (target, mut outgoing) = match self.purpose {
             Purpose::Generate => {
                 let outgoing = self.incoming.prepare(&to)?;
                 let own = self.incoming.client.own_path().filter(|_| outgoing.spliced);
-                let usual = || to.format.upstream().path(model, self.incoming.stream);
-                (own.map_or_else(usual, Into::into), outgoing)
+                let usual = || at.generating(&to, self.incoming.stream);
+                (own.map_or_else(usual, |path| at.target(path)), outgoing)
             }
-            Purpose::Forward { path, .. } => (to.path(path), self.incoming.prepare_any(&to)),
+            Purpose::Forward { path, .. } => {
+                (at.target(&to.path(path)), self.incoming.prepare_any(&to))
+            }
         };
         let call = Call {
             provider: provider.clone(),
             endpoint,
             key: go.lease.key().clone(),
-            target: provider.endpoints[endpoint].target(&path),
+            target,
             headers: if outgoing.spliced { self.own_headers.clone() } else { Vec::new() },
             conversation: self.scope,
             body: std::mem::take(&mut outgoing.body),
@@ -98,13 +101,12 @@ impl Order {
         Ok((call, outgoing))
     }
 
-    /// The client's own format needs no translation, so it is used wherever it is served.
     fn choose_endpoint(&self, Target { provider, settings, .. }: &Target) -> Result<usize, Fault> {
         let serving =
             |format| provider.endpoints.iter().position(|endpoint| endpoint.format == format);
         match self.purpose {
             Purpose::Generate => {
-                Ok(serving(settings.format.unwrap_or(self.incoming.client.format())).unwrap_or(0))
+                Ok(provider.endpoint_for(settings, self.incoming.client.format()))
             }
             Purpose::Forward { formats, .. } => formats.iter().copied().find_map(serving).ok_or_else(|| {
                 let (provider, format) = (&provider.name, self.incoming.client.format());

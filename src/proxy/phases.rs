@@ -19,6 +19,7 @@ use pingora::{Error, ErrorType, Result};
 use super::attempt::End;
 use super::exchange::{Exchange, Shared};
 use super::record::Record;
+use super::warm::WarmUp;
 use super::{Gateway, front, subrequest};
 
 pub struct Phases(pub Arc<Gateway>);
@@ -29,6 +30,7 @@ pub enum Role {
     Unknown,
     Client(Box<Record>),
     Attempt(Shared),
+    WarmUp(Arc<WarmUp>),
 }
 
 impl Role {
@@ -41,6 +43,11 @@ impl Role {
 
     fn with<T>(&self, change: impl FnOnce(&mut Exchange) -> Result<T>) -> Result<T> {
         change(&mut self.shared()?.lock())
+    }
+
+    /// Tells an attempt's exchange of a step that a warm-up takes too.
+    fn note(&self, step: impl FnOnce(&mut Exchange) -> Result<()>) -> Result<()> {
+        if matches!(self, Self::WarmUp(_)) { Ok(()) } else { self.with(step) }
     }
 }
 
@@ -56,8 +63,9 @@ impl ProxyHttp for Phases {
     fn init_downstream_modules(&self, _: &mut HttpModules) {}
 
     async fn request_filter(&self, session: &mut Session, role: &mut Role) -> Result<bool> {
-        if let Some(shared) = subrequest::exchange_of(session) {
-            *role = Role::Attempt(shared);
+        let attempt = subrequest::context_of(session).map(Role::Attempt);
+        if let Some(own) = attempt.or_else(|| subrequest::context_of(session).map(Role::WarmUp)) {
+            *role = own;
             return Ok(false);
         }
         let mut record = Box::new(Record::begin(&self.0, &session.req_header().headers));
@@ -68,9 +76,12 @@ impl ProxyHttp for Phases {
     }
 
     async fn upstream_peer(&self, _: &mut Session, role: &mut Role) -> Result<Box<HttpPeer>> {
+        if let Role::WarmUp(warm_up) = role {
+            return Ok(Box::new(warm_up.peer.clone()));
+        }
         let shared = role.shared()?;
         shared.wait_for_lease().await?;
-        shared.find_peer(self.0.upstream.resolver()).await.map(Box::new)
+        shared.find_peer(&self.0.upstream).await.map(Box::new)
     }
 
     /// Pingora may try a host's next address, as nothing has been sent yet.
@@ -96,7 +107,7 @@ impl ProxyHttp for Phases {
         _: Option<&Digest>,
         role: &mut Role,
     ) -> Result<()> {
-        role.with(Exchange::connected)
+        role.note(Exchange::connected)
     }
 
     async fn upstream_request_filter(
@@ -105,7 +116,10 @@ impl ProxyHttp for Phases {
         head: &mut RequestHeader,
         role: &mut Role,
     ) -> Result<()> {
-        role.with(|exchange| exchange.attempt()?.call.write_head(head))
+        match role {
+            Role::WarmUp(warm_up) => warm_up.write_head(head),
+            _ => role.with(|exchange| exchange.attempt()?.call.write_head(head)),
+        }
     }
 
     async fn request_body_filter(
@@ -128,7 +142,7 @@ impl ProxyHttp for Phases {
         head: &mut ResponseHeader,
         role: &mut Role,
     ) -> Result<()> {
-        role.with(|exchange| exchange.read_head(head))?;
+        role.note(|exchange| exchange.read_head(head))?;
         subrequest::discard_head(head);
         Ok(())
     }
@@ -177,7 +191,7 @@ impl ProxyHttp for Phases {
                 shared.lock().conclude(error.map(|error| End::broken(error, false)))
             }
             Role::Client(record) => record.write(),
-            Role::Unknown => {}
+            Role::WarmUp(_) | Role::Unknown => {}
         }
     }
 }

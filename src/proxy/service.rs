@@ -20,7 +20,8 @@ use pingora::services::{Service, listening};
 use super::Gateway;
 use super::phases::Phases;
 use super::subrequest::Launcher;
-use crate::providers::ADDRESS_TRIES;
+use super::warm::warm_all;
+use crate::providers::{ADDRESS_TRIES, with_each_config};
 
 /// Larger reads bypass this buffer, and every open stream has one.
 const READ_BUFFER: usize = 4096;
@@ -127,6 +128,10 @@ impl Service for Listening {
             Ok(launcher) => _ = self.gateway.launcher.set(launcher),
             Err(error) => tracing::error!(%error, "no attempt can be started"),
         }
+        // On this runtime, since a pooled connection stays with the one that made it.
+        let gateway = self.gateway.clone();
+        let live = gateway.config.clone();
+        tokio::spawn(with_each_config(live, move |config| warm_all(gateway.clone(), config)));
         if let (Some(fds), Some(bound)) = (&fds, self.bound.take()) {
             fds.lock().add(bound.address.to_string(), bound.listener.into_raw_fd());
         }

@@ -20,6 +20,7 @@ use pingora::proxy::subrequest::{BodyMode, Ctx};
 use pingora::proxy::{Session, Subrequest, SubrequestSpawner};
 
 use super::exchange::Shared;
+use super::warm::WarmUp;
 
 /// No header of the client's is in it, so none goes upstream by accident.
 const TEMPLATE: &[u8] = b"POST / HTTP/1.1\r\ncontent-length: 1\r\n\r\n";
@@ -43,6 +44,13 @@ impl Launcher {
         Ok(Self { spawner: SubrequestSpawner::new(proxy), template })
     }
 
+    pub async fn warm(&self, warm_up: Arc<WarmUp>) {
+        let context = Ctx::builder().body_mode(BodyMode::NoBody).user_ctx(Box::new(warm_up));
+        // Its reply is a head alone, which the handle's channel has room for.
+        let (subrequest, _handle) = self.spawner.create_subrequest(&self.template, context.build());
+        subrequest.run().await;
+    }
+
     pub fn launch(&self, exchange: Shared) -> Running {
         let context = Ctx::builder().body_mode(BodyMode::ExpectBody).user_ctx(Box::new(exchange));
         let (subrequest, handle) = self.spawner.create_subrequest(&self.template, context.build());
@@ -58,9 +66,9 @@ impl Launcher {
     }
 }
 
-/// The exchange that a session is an attempt of, if it is one.
-pub fn exchange_of(session: &Session) -> Option<Shared> {
-    session.subrequest_ctx.as_ref()?.user_ctx()?.downcast_ref::<Shared>().cloned()
+/// What a session was launched with, if it is a subrequest of that kind.
+pub fn context_of<T: Clone + 'static>(session: &Session) -> Option<T> {
+    session.subrequest_ctx.as_ref()?.user_ctx()?.downcast_ref::<T>().cloned()
 }
 
 /// Nobody reads the subrequest's own reply, so it keeps no header that would frame or end it.

@@ -215,6 +215,30 @@ impl Journey {
         }
     }
 
+    /// Whether the lease's key may still get a new access token: each gets one.
+    pub fn may_renew(&self, lease: &Lease) -> bool {
+        let leg = self.legs.get(self.current);
+        leg.is_some_and(|leg| !leg.renewed.contains(&lease.key().fingerprint))
+    }
+
+    /// The key's access token was refused, and it is to be tried with a new one. That is no attempt.
+    pub fn renewed(&mut self, lease: Lease, now: Time) {
+        if let Some(leg) = self.legs.get_mut(self.current) {
+            leg.renewed.push(lease.key().fingerprint);
+            leg.ask.prefer_key = Some(lease.key().fingerprint);
+        }
+        self.take_back(lease, now);
+    }
+
+    /// The lease's key has no access token just now, so a retry takes another key, if one is left.
+    pub fn try_other_keys(&mut self, lease: &Lease) {
+        if let Some(leg) = self.legs.get_mut(self.current)
+            && leg.ask.avoid.len() + 1 < lease.provider().keys.len()
+        {
+            leg.ask.avoid.insert(lease.key().fingerprint);
+        }
+    }
+
     /// Rules out the target of a lease with which nothing was sent.
     pub fn unsuitable(&mut self, lease: Lease, why: Fault, now: Time) {
         self.take_back(lease, now);

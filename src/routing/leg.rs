@@ -23,6 +23,8 @@ pub struct Leg {
     /// Attempts that counted toward a breaker.
     pub faults: u32,
     pub repairs: Vec<Repair>,
+    /// The keys whose access token has been replaced after a 401.
+    pub renewed: Vec<u64>,
     pub pause: Option<Pause>,
     /// It is not to be tried again.
     pub closed: bool,
@@ -53,6 +55,7 @@ impl Leg {
             attempts: 0,
             faults: 0,
             repairs: Vec::new(),
+            renewed: Vec::new(),
             pause: None,
             closed: false,
             unsuitable: None,

@@ -20,6 +20,8 @@ pub struct Quirks {
     pub default: Map<String, Value>,
     /// Values for request fields, whatever the client sent.
     pub force: Map<String, Value>,
+    /// Whether the body may name the model. Vertex takes it in the path only.
+    pub model_field: bool,
     /// Whether a chat stream's usage may be asked for with `stream_options`.
     pub stream_options: bool,
     /// Whether a chat or Responses provider takes the `developer` role.
@@ -46,6 +48,7 @@ impl Default for Quirks {
             rename: BTreeMap::new(),
             default: Map::new(),
             force: Map::new(),
+            model_field: true,
             stream_options: true,
             developer_role: true,
             late_system: false,

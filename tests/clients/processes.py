@@ -82,3 +82,9 @@ class Gateway(Process):
         since = len(self.log())
         self.save(config)
         self.wait_for("config reloaded", since)
+
+
+def check(folder: Path, *arguments: str, **env: str) -> tuple[int, str]:
+    """Runs `keyweir check`, and returns its exit status and all that it said."""
+    with Process([KEYWEIR, "check", *arguments], folder, env) as process:
+        return process.child.wait(120), process.log()

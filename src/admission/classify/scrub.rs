@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use secrecy::ExposeSecret;
-
 use crate::config::{Key, Provider};
 
 const REDACTED: &str = "[redacted]";
@@ -27,7 +25,7 @@ pub fn scrub(provider: &Provider, key: &Key, text: &str) -> String {
         // The credential of `Bearer …` may be echoed without its scheme.
         .flat_map(|value| [value, value.rsplit(' ').next().unwrap_or(value)])
         .filter(|value| value.len() >= SHORT);
-    let secrets = key.secret.iter().map(|secret| secret.expose_secret()).chain(values);
+    let secrets = key.secrets().chain(values);
     secrets.filter(|secret| !secret.is_empty()).fold(text.to_owned(), |text, secret| {
         let text = redact(&text, |at| echo(&text, at, secret));
         redact(&text, |at| masked_echo(&text, at, secret))

@@ -55,7 +55,8 @@ pub(super) fn follow_base(preset: &mut Table, own: &ProviderFile, context: &mut 
     for (format, table) in endpoints.into_iter().flatten() {
         let Some(table) = table.as_object_mut() else { continue };
         match table.remove("base_url").as_ref().and_then(|url| url.as_str()) {
-            Some(path) if path.starts_with('/') && first != Some(format) => {
+            Some(url) if first != Some(format) => {
+                let path = super::cloud::path_of(url);
                 table.insert("base_url".into(), format!("{prefix}{path}").into());
             }
             _ => {}
@@ -108,12 +109,34 @@ fn adjust(
     if let Some(auth) = &table.auth {
         usual.auth = parse_auth(auth).under("auth")?;
     }
-    let Some(url) = &table.base_url else { return Ok(usual) };
-    let mut url = context.value(url).under("base_url")?;
+    if let Some(url) = &table.base_url {
+        usual = moved(usual, context.value(url).under("base_url")?).under("base_url")?;
+    }
+    Ok(Endpoint { paths: paths(table)?, named_only: table.named_only, ..usual })
+}
+
+fn paths(table: &EndpointFile) -> Checked<Option<[String; 2]>> {
+    let checked = |path: &String| match path.starts_with('/')
+        && path.bytes().all(|it| it.is_ascii_graphic())
+    {
+        true => Ok(path.clone()),
+        false => refuse(r#"expected a path, such as "/models/{model}:predict""#),
+    };
+    match (&table.path, &table.stream_path) {
+        (None, None) => Ok(None),
+        (None, Some(_)) => refuse("add a `path` too").under("stream_path"),
+        (Some(whole), stream) => Ok(Some([
+            checked(whole).under("path")?,
+            checked(stream.as_ref().unwrap_or(whole)).under("stream_path")?,
+        ])),
+    }
+}
+
+fn moved(usual: Endpoint, mut url: String) -> Checked<Endpoint> {
     if url.starts_with('/') {
         url = format!("{}://{}{url}", usual.origin.scheme(), usual.origin.authority);
     }
-    locate(usual.format, &url, Some(usual.auth)).under("base_url")
+    locate(usual.format, &url, Some(usual.auth))
 }
 
 fn locate(format: Format, url: &str, auth: Option<Auth>) -> Checked<Endpoint> {
@@ -123,6 +146,8 @@ fn locate(format: Format, url: &str, auth: Option<Auth>) -> Checked<Endpoint> {
         origin,
         base_path: base_path(format, &path),
         query,
+        paths: None,
+        named_only: false,
         auth: auth.unwrap_or_else(|| usual_auth(format)),
     })
 }

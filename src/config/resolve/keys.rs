@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
+use super::credentials::{self, Material};
 use super::{label, network};
 use crate::config::context::{Context, Reference};
 use crate::config::error::{Checked, Under, refuse};
@@ -25,17 +26,21 @@ pub(super) fn resolve(
     let mut seen = HashMap::new();
     let mut keys = Vec::new();
     for (index, entry) in entries(file).enumerate() {
-        let secret = context.secret(&entry.secret).under(index).under("keys")?;
+        let (identity, secret, credential) =
+            match credentials::resolve(entry, context).under(index).under("keys")? {
+                Material::Secret(secret) => (secret.clone(), Some(secret.into()), None),
+                Material::Credential(it) => (it.identity(), None, Some(Arc::new(it))),
+            };
         let name = match &entry.name {
-            Some(name) if *name == secret => {
+            Some(name) if *name == identity => {
                 return refuse("a key's name is shown, so it can't be the secret")
                     .under(index)
                     .under("keys");
             }
             Some(name) => name.as_str().into(),
-            None => default_name(entry, &secret, index, &mut names),
+            None => default_name(entry, &identity, index, &mut names),
         };
-        let fingerprint = fingerprint(&secret);
+        let fingerprint = fingerprint(&identity);
         if let Some(first) = seen.get(&fingerprint) {
             let warning =
                 format!("{provider}: {name} has the same secret as {first}, so it is left out");
@@ -47,7 +52,8 @@ pub(super) fn resolve(
         let egress = entry.proxy.as_deref().map(|proxy| network::egress(proxy, context));
         keys.push(Arc::new(Key {
             name,
-            secret: Some(secret.into()),
+            secret,
+            credential,
             fingerprint,
             egress: egress.transpose().under("proxy").under(index).under("keys")?,
             priority: entry.priority.unwrap_or(1),
@@ -67,6 +73,7 @@ fn keyless(limits: Limits) -> Key {
     Key {
         name: "none".into(),
         secret: None,
+        credential: None,
         fingerprint,
         egress: None,
         priority: 1,
@@ -99,7 +106,7 @@ fn default_name(
     index: usize,
     taken: &mut HashSet<Arc<str>>,
 ) -> Arc<str> {
-    let origin = match Reference::parse(&entry.secret) {
+    let origin = match Reference::parse(entry.secret.as_deref().unwrap_or_default()) {
         Reference::Variable(name) => Some(name),
         Reference::File(path) => Path::new(path).file_name().and_then(|name| name.to_str()),
         Reference::Text(_) => None,

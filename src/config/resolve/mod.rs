@@ -2,6 +2,8 @@
 
 mod catalog;
 mod clients;
+mod cloud;
+mod credentials;
 mod endpoints;
 mod keys;
 mod models;

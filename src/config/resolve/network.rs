@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
-use pingora::tls::{CertificateDer, RootCertStore};
+use pingora::tls::CertificateDer;
 use rustls_pki_types::pem::PemObject;
 
 use crate::config::context::Context;
@@ -62,12 +62,8 @@ fn proxy(text: &str) -> Checked<Arc<Proxy>> {
 /// The certificates in a PEM file.
 pub(super) fn authorities(setting: &str, context: &mut Context<'_>) -> Checked<Authorities> {
     let pem = context.document(setting)?;
-    let unusable = || Problem::new("expected a PEM file with the CA's certificate");
-    let checked = CertificateDer::pem_slice_iter(pem.as_bytes()).map(|certificate| {
-        let certificate = certificate.map_err(|_| unusable())?;
-        RootCertStore::empty().add(certificate.clone()).map_err(|_| unusable())?;
-        Ok(certificate.to_vec())
-    });
-    let certificates = checked.collect::<Checked<Vec<_>>>()?;
-    Authorities::new(certificates).ok_or_else(unusable)
+    let certificates =
+        CertificateDer::pem_slice_iter(pem.as_bytes()).map(|der| Some(der.ok()?.to_vec()));
+    let authorities = certificates.collect::<Option<_>>().and_then(Authorities::new);
+    authorities.ok_or_else(|| Problem::new("expected a PEM file with the CA's certificate"))
 }

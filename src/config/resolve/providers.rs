@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
-use super::{Preset, Presets, endpoints, keys, label, models, network};
+use super::{Preset, Presets, cloud, endpoints, keys, label, models, network};
 use crate::config::context::Context;
 use crate::config::document::overlay;
 use crate::config::error::{Checked, Problem, Under, closest, refuse, shown};
@@ -38,12 +38,20 @@ pub(super) fn resolve(
         &timeouts.map(|all| ("timeouts".to_owned(), all.clone())).into_iter().collect(),
     );
     overlay(&mut merged, &table);
-    let file: ProviderFile = read(&merged.into())?;
+    let mut file: ProviderFile = read(&merged.into())?;
 
     if file.keys.is_empty() && own.base_url.is_none() && !preset.is_local() {
         let variable = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         return refuse(format!("it has no keys; add keys = [\"env:{variable}_API_KEY\"]"));
     }
+    let keys = keys::resolve(name, &file, context)?;
+    cloud::fill(
+        &mut file,
+        &own,
+        preset.table.get("base_url").and_then(Value::as_str),
+        &keys,
+        context,
+    )?;
     let endpoints = endpoints::resolve(&file, &own, context)?;
     let (models, other_models) = models::resolve(&preset.table, &table)?;
     models::check_formats(&own, &endpoints).under("models")?;
@@ -52,7 +60,10 @@ pub(super) fn resolve(
         name: label(name)?,
         endpoints,
         headers: headers(&file.headers, context).under("headers")?,
-        keys: keys::resolve(name, &file, context)?,
+        keys,
+        warm: file.warm.unwrap_or(true),
+        region: file.region,
+        probe_model: file.probe_model,
         egress: match &file.proxy {
             Some(setting) => network::egress(setting, context).under("proxy")?,
             None => network::environment(context)?,

@@ -30,7 +30,7 @@ fn each_fault_is_placed_on_its_line_with_the_fix() {
         ("keys = ['file:no-such.key']", 3, "no-such.key can't be read"),
         ("keys = ['${KEY}']", 3, "write \"env:KEY\""),
         ("keys = ['']", 3, "is empty"),
-        ("keys = [{ name = 'a' }]", 3, "`secret` is missing"),
+        ("keys = [{ name = 'a' }]", 3, "exactly one of `secret`"),
         ("keys = [{ name = 'n', secret = 'a' },\n{ name = 'n', secret = 'b' }]", 4, "its own"),
         ("keys = [“a”]", 3, "straight quotes"),
         ("accounts.acme.limits.rpm = 1", 3, "no key is in this account"),

@@ -12,7 +12,11 @@ const EXAMPLE: &str = include_str!("../../../conf/keyweir.example.toml");
 
 #[test]
 fn the_example_and_every_sample_load() {
-    let pages = [MANUAL, include_str!("../../../docs/providers.md")];
+    let pages = [
+        MANUAL,
+        include_str!("../../../docs/providers.md"),
+        include_str!("../../../docs/credentials.md"),
+    ];
     let blocks = pages.iter().flat_map(|page| page.split("```toml\n").skip(1));
     let samples: Vec<_> = blocks.map(|block| block.split("```").next().unwrap()).collect();
     assert!(!samples.is_empty());

@@ -21,7 +21,12 @@ fn a_preset_needs_only_a_key() {
 #[test]
 fn every_preset_resolves() {
     for name in resolve::Presets::built_in().unwrap().names() {
-        let config = load(&format!("[providers.'{name}']\nkeys = ['a']"));
+        let place = match name {
+            "azure" => "resource = 'acme'",
+            "vertex" => "project = 'acme'",
+            _ => "",
+        };
+        let config = load(&format!("[providers.'{name}']\nkeys = ['a']\n{place}"));
         assert_eq!(secrets(&config), ["a"]);
     }
 }

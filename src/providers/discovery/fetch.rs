@@ -71,7 +71,7 @@ impl Asker<'_> {
         let reply = self.upstream.call(&mut call, BOUNDS).await;
         let reply = reply.map_err(|failure| Miss::Failed(failure.fault.message))?;
         match reply.status {
-            200 => Ok(redact(reply.body, self.key)),
+            200 => Ok(redact(reply.body, &call.key)),
             300..400 | 404 | 405 | 410 | 501 => Err(Miss::NoList),
             status @ (400..=403 | 429) => Err(Miss::Refused(status)),
             status => Err(Miss::Failed(format!("it answered {status}"))),

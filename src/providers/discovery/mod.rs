@@ -7,6 +7,8 @@ mod catalog;
 mod fetch;
 mod list;
 
+pub(super) use list::Page;
+
 use std::collections::HashMap;
 use std::fs;
 use std::sync::Arc;

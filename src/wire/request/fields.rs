@@ -14,8 +14,11 @@ pub fn apply_quirks(
     dropped: &mut Dropped,
 ) -> Bytes {
     let drops = || quirks.drop.iter().filter_map(|field| path_in(format, field));
-    if drops().next().is_some() || !quirks.rename.is_empty() {
+    if drops().next().is_some() || !quirks.rename.is_empty() || !quirks.model_field {
         body = edited(body, |root, edits| {
+            if !quirks.model_field {
+                edits.remove(root, "model");
+            }
             for path in drops() {
                 visit(root, path, &mut |object, name| {
                     dropped.add_if(path, edits.remove(object, name))

@@ -11,7 +11,8 @@ use crate::wire::codec::{ClientFormat, Glance};
 use crate::wire::json::{Json, Tape};
 use crate::wire::{Fault, Usage};
 
-const ESCAPED_IN_A_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+const ESCAPED_IN_A_SEGMENT: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'@');
 
 impl Incoming {
     /// As [`Self::read`], for a body of which nothing is known but its model.
@@ -40,7 +41,7 @@ impl Incoming {
 
 impl Destination<'_> {
     /// `path`, with the model's name, as one segment, in place of `{model}`.
-    pub fn path(&self, path: &'static str) -> Cow<'static, str> {
+    pub fn path<'p>(&self, path: &'p str) -> Cow<'p, str> {
         match path.split_once("{model}") {
             Some((before, after)) => format!("{before}{}{after}", path_segment(self.model)).into(),
             None => path.into(),

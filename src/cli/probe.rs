@@ -1,0 +1,71 @@
+//! `keyweir check --probe`.
+
+use std::sync::Arc;
+
+use tokio::time::sleep;
+
+use super::{Outcome, say};
+use crate::config::{Config, Provider};
+use crate::providers::{Finding, Probe, Standing, Upstream};
+
+const HEADINGS: [&str; 3] = ["provider", "key", "result"];
+
+/// Fails if a key is bad, or couldn't be tried.
+pub fn probe(config: Config) -> Outcome {
+    let (upstream, config) = (Upstream::new(&config), Arc::new(config));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let start = |provider: &Arc<Provider>| {
+        runtime.spawn(try_keys(upstream.clone(), config.clone(), provider.clone()))
+    };
+    let tasks: Vec<_> = config.providers.iter().map(start).collect();
+
+    let keys = || config.providers.iter().flat_map(|it| it.keys.iter().map(move |key| (it, key)));
+    let providers = keys().map(|(it, _)| it.name.len()).fold(HEADINGS[0].len(), usize::max);
+    let names = keys().map(|(_, key)| key.name.len()).fold(HEADINGS[1].len(), usize::max);
+    let row = |[provider, key, result]: [&str; 3], detail: &str| {
+        say(format_args!("{provider:providers$}  {key:names$}  {result:9}  {detail}"));
+    };
+    say("");
+    row(HEADINGS, "detail");
+    let mut standings = Vec::new();
+    for (provider, task) in config.providers.iter().zip(tasks) {
+        for (key, finding) in provider.keys.iter().zip(runtime.block_on(task)?) {
+            row([&provider.name, &key.name, word(finding.standing)], &finding.detail);
+            standings.push(finding.standing);
+        }
+    }
+    runtime.block_on(upstream.tokens().settle());
+    let count = |wanted| standings.iter().filter(|standing| **standing == wanted).count();
+    match (count(Standing::Bad), count(Standing::Unknown)) {
+        (0, 0) => Ok(()),
+        (bad, unknown) => Err(format!("of the keys, {bad} bad and {unknown} unknown").into()),
+    }
+}
+
+/// One at a time, as a burst from one address can itself be limited.
+async fn try_keys(
+    upstream: Arc<Upstream>,
+    config: Arc<Config>,
+    provider: Arc<Provider>,
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for key in &provider.keys {
+        if let Some(interval) = provider.limits.min_interval.filter(|_| !findings.is_empty()) {
+            sleep(interval).await;
+        }
+        findings.push(
+            Probe { upstream: &upstream, config: &config, provider: &provider, key }.run().await,
+        );
+    }
+    findings
+}
+
+fn word(standing: Standing) -> &'static str {
+    match standing {
+        Standing::Works => "works",
+        Standing::Bad => "bad",
+        Standing::NoCredit => "no credit",
+        Standing::Limited => "limited",
+        Standing::Unknown => "unknown",
+    }
+}

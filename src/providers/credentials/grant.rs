@@ -1,0 +1,236 @@
+//! Trades a grant for an access token (RFC 6749, and RFC 7523 for service accounts).
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use http::{Method, header};
+use ring::rand::SystemRandom;
+use ring::signature::RSA_PKCS1_SHA256;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
+
+use super::sigv4::escaped;
+use super::slot::Token;
+use super::vault::Vault;
+use crate::admission::{Failure, Verdict, scrub};
+use crate::config::{Grant, Key, Proof, Provider, ServiceAccount};
+use crate::providers::http::{self as client, Bounds, Http};
+use crate::providers::{Way, cause};
+use crate::wire::{Fault, FaultKind};
+
+const BOUNDS: Bounds = Bounds { bytes: 256 << 10, time: Duration::from_secs(30) };
+/// The life of an assertion, and of a token that states none.
+const HOUR: Duration = Duration::from_secs(3600);
+const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
+const MAX_REASON_CHARS: usize = 300;
+/// Error codes that say nothing against the grant.
+const PASSING: [&str; 3] = ["temporarily_unavailable", "server_error", "slow_down"];
+
+/// Every new token comes from [`Issuer::issue`].
+pub struct Issuer {
+    http: Arc<Http>,
+    vault: Vault,
+}
+
+/// One try at a token server.
+#[derive(Clone, Copy)]
+struct Ask<'a> {
+    grant: &'a Grant,
+    refresh_token: Option<&'a SecretString>,
+    /// The client's secret goes by HTTP Basic, not in the form.
+    basic: bool,
+    now: SystemTime,
+}
+
+struct Answer {
+    status: u16,
+    body: Value,
+}
+
+impl Issuer {
+    pub fn new(http: Arc<Http>, data_dir: &Path) -> Self {
+        Self { http, vault: Vault::new(data_dir) }
+    }
+
+    /// A rotated refresh token is on disk before this returns.
+    pub async fn issue(&self, provider: &Provider, key: &Key) -> Result<Token, Failure> {
+        let outage = |why: &str| outage(provider, key, why);
+        let grant = key.grant().ok_or_else(|| outage("it has no grant"))?;
+        let unwritable = |error| {
+            let dir = self.vault.dir.display();
+            format!("refresh tokens can't be saved in {dir}: {error}; set server.data_dir")
+        };
+        let claim = match &grant.proof {
+            Proof::Client { refresh_token: Some(configured), .. } => {
+                Some(self.vault.claim(configured).await.map_err(|it| outage(&unwritable(it)))?)
+            }
+            _ => None,
+        };
+        let refresh_token = claim.as_ref().map(|claim| &claim.token);
+        let ask = Ask { grant, refresh_token, basic: false, now: SystemTime::now() };
+        let answer = self.negotiate(provider, key, ask).await.map_err(|why| outage(&why))?;
+        if let Some((claim, rotated)) = claim.as_ref().zip(answer.text("refresh_token"))
+            && let Err(error) = self.vault.replace(claim, rotated.into()).await
+        {
+            tracing::error!(
+                "{}: a restart would lose {}: {}",
+                provider.name,
+                key.name,
+                unwritable(error)
+            );
+        }
+        let spent = Key { secret: refresh_token.cloned(), ..key.clone() };
+        answer.token(ask.now).ok_or_else(|| answer.failure(provider, &spent))
+    }
+
+    /// Most servers take the client's secret in the form, and some only by HTTP Basic.
+    async fn negotiate(
+        &self,
+        provider: &Provider,
+        key: &Key,
+        ask: Ask<'_>,
+    ) -> Result<Answer, String> {
+        let mut way = Way::new(&ask.grant.token_url.origin, provider, key);
+        // The token server may be the provider's neighbour, or a public one.
+        let ca = match provider.ca.clone() {
+            Some(ca) => spawn_blocking(move || ca.and_the_systems()).await.ok(),
+            None => None,
+        };
+        way.ca = ca.as_ref();
+        let answer = self.post(way, ask).await?;
+        let has_secret = matches!(ask.grant.proof, Proof::Client { secret: Some(_), .. });
+        let unknown =
+            answer.text("error").map_or(answer.status == 401, |it| it == "invalid_client");
+        if has_secret && unknown {
+            self.post(way, Ask { basic: true, ..ask }).await
+        } else {
+            Ok(answer)
+        }
+    }
+
+    async fn post(&self, way: Way<'_>, ask: Ask<'_>) -> Result<Answer, String> {
+        let form = ask.form().ok_or("its assertion can't be signed")?;
+        let head = client::blank_head(Method::POST).and_then(|mut head| {
+            client::address(&mut head, way.server, &ask.grant.token_url.target())?;
+            head.insert_header(header::ACCEPT, "application/json")?;
+            head.insert_header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")?;
+            head.insert_header(header::CONTENT_LENGTH, form.len())?;
+            if let Some(authorization) = ask.authorization() {
+                head.insert_header(header::AUTHORIZATION, authorization)?;
+            }
+            Ok(head)
+        });
+        let head = head.map_err(|error| cause(&error))?;
+        let reply = self.http.send(way, head, form.into(), BOUNDS).await?;
+        let body = serde_json::from_slice(&reply.body).unwrap_or_default();
+        Ok(Answer { status: reply.status, body })
+    }
+}
+
+impl Ask<'_> {
+    fn form(&self) -> Option<String> {
+        let scope = self.grant.scope.as_deref();
+        let signed;
+        let fields = match &self.grant.proof {
+            Proof::ServiceAccount(account) => {
+                signed = assertion(account, scope, self.now)?;
+                vec![
+                    ("grant_type", Some("urn:ietf:params:oauth:grant-type:jwt-bearer")),
+                    ("assertion", Some(signed.as_str())),
+                ]
+            }
+            Proof::Client { id, secret, audience, .. } => vec![
+                (
+                    "grant_type",
+                    Some(self.refresh_token.map_or("client_credentials", |_| "refresh_token")),
+                ),
+                ("refresh_token", self.refresh_token.map(ExposeSecret::expose_secret)),
+                ("client_id", Some(id.as_str()).filter(|_| !self.basic)),
+                (
+                    "client_secret",
+                    secret.as_ref().filter(|_| !self.basic).map(ExposeSecret::expose_secret),
+                ),
+                ("scope", scope),
+                ("audience", audience.as_deref()),
+            ],
+        };
+        let pairs =
+            fields.iter().filter_map(|&(name, value)| Some(format!("{name}={}", escaped(value?))));
+        Some(pairs.collect::<Vec<_>>().join("&"))
+    }
+
+    fn authorization(&self) -> Option<String> {
+        let Proof::Client { id, secret: Some(secret), .. } = &self.grant.proof else { return None };
+        let pair = format!("{}:{}", escaped(id), escaped(secret.expose_secret()));
+        self.basic.then(|| format!("Basic {}", BASE64_STANDARD.encode(pair)))
+    }
+}
+
+impl Answer {
+    fn text(&self, name: &str) -> Option<&str> {
+        self.body.get(name)?.as_str().map(str::trim).filter(|text| !text.is_empty())
+    }
+
+    fn token(&self, issued: SystemTime) -> Option<Token> {
+        let secret = self.text("access_token").filter(|_| (200..300).contains(&self.status))?;
+        let seconds =
+            self.body["expires_in"].as_f64().or_else(|| self.text("expires_in")?.parse().ok());
+        let stated = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let life = stated.filter(|life| !life.is_zero()).unwrap_or(HOUR).min(LONGEST_LIFE);
+        let can_be_sent = secret.bytes().all(|byte| byte.is_ascii_graphic());
+        can_be_sent.then(|| Token { secret: secret.into(), issued, life })
+    }
+
+    fn failure(&self, provider: &Provider, key: &Key) -> Failure {
+        let code = self.text("error");
+        let words: Vec<_> = code.into_iter().chain(self.text("error_description")).collect();
+        let words = if words.is_empty() { "no token".to_owned() } else { words.join(": ") };
+        let words = scrub(provider, key, &words).replace(char::is_control, " ");
+        let words: String = words.chars().take(MAX_REASON_CHARS).collect();
+        let mut failure =
+            outage(provider, key, &format!("its token server answered {}, {words}", self.status));
+        let is_refusal = match (self.status, code) {
+            (408 | 429 | 500.., _) => false,
+            (_, Some(code)) => !PASSING.contains(&code),
+            (status, None) => matches!(status, 400 | 401),
+        };
+        if is_refusal {
+            (failure.verdict, failure.fault.permanent) = (Verdict::BadKey, true);
+        }
+        failure
+    }
+}
+
+/// A token can't be had just now, which says nothing against the key.
+pub fn outage(provider: &Provider, key: &Key, why: &str) -> Failure {
+    let message = format!("{} has no access token for {}: {why}", provider.name, key.name);
+    let fault = Fault::new(FaultKind::Upstream, message);
+    Failure { verdict: Verdict::Transient { wait: None }, fault }
+}
+
+/// A JWT, signed with RS256.
+fn assertion(account: &ServiceAccount, scope: Option<&str>, now: SystemTime) -> Option<String> {
+    let issued = now.duration_since(SystemTime::UNIX_EPOCH).ok()?;
+    let mut head = json!({ "alg": "RS256", "typ": "JWT" });
+    if let Some(id) = &account.key_id {
+        head["kid"] = id.as_str().into();
+    }
+    let claims = json!({
+        "iss": account.email,
+        "scope": scope,
+        "aud": account.audience,
+        "iat": issued.as_secs(),
+        "exp": (issued + HOUR).as_secs(),
+    });
+    let message =
+        [head, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+    let mut signature = vec![0; account.key.public().modulus_len()];
+    account
+        .key
+        .sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), message.as_bytes(), &mut signature)
+        .ok()?;
+    Some(format!("{message}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature)))
+}

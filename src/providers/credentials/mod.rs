@@ -1,0 +1,9 @@
+//! Credentials that take work: access tokens that expire, and signatures.
+
+mod grant;
+pub mod sigv4;
+mod slot;
+mod tokens;
+mod vault;
+
+pub use tokens::Tokens;

@@ -1,0 +1,137 @@
+//! Access tokens: handed out without a wait, and refreshed one at a time.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use secrecy::SecretString;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::grant::{self, Issuer};
+use super::slot::{Slot, Token};
+use crate::admission::{Failure, Verdict};
+use crate::config::{Config, Key, Provider};
+use crate::providers::http::Http;
+
+/// How often the background looks for tokens that are due.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A refresh that is under way, and then its outcome.
+type Flight = watch::Receiver<Option<Result<SecretString, Failure>>>;
+
+pub struct Tokens {
+    issuer: Issuer,
+    /// By the key's fingerprint, so a token outlives a reload.
+    entries: Mutex<HashMap<u64, Entry>>,
+}
+
+#[derive(Default)]
+struct Entry {
+    slot: Slot,
+    flight: Option<Flight>,
+}
+
+impl Tokens {
+    pub fn new(http: Arc<Http>, data_dir: &Path) -> Arc<Self> {
+        Arc::new(Self { issuer: Issuer::new(http, data_dir), entries: Mutex::default() })
+    }
+
+    /// `key` with its access token as its secret, so that this is sent and scrubbed like any other.
+    /// A request waits for a refresh as long as it would for a connection.
+    pub async fn authorize(
+        self: &Arc<Self>,
+        provider: &Arc<Provider>,
+        key: &Arc<Key>,
+    ) -> Result<Arc<Key>, Failure> {
+        if key.grant().is_none() {
+            return Ok(key.clone());
+        }
+        let with = |token| Arc::new(Key { secret: Some(token), ..Key::clone(key) });
+        let mut flight = {
+            let mut entries = self.entries.lock();
+            let entry = entries.entry(key.fingerprint).or_default();
+            if let Some(token) = entry.slot.usable(SystemTime::now()) {
+                return Ok(with(token.clone()));
+            }
+            self.refresh(entry, provider, key)
+        };
+        let patience = provider.timeouts.connect;
+        let landed = timeout(patience, flight.wait_for(Option::is_some)).await;
+        let outcome = landed.ok().and_then(|landed| landed.ok()?.clone());
+        let late = || grant::outage(provider, key, &format!("none came within {patience:?}"));
+        outcome.unwrap_or_else(|| Err(late())).map(with)
+    }
+
+    /// The provider has refused the token in `key`, so the next call gets a new one.
+    pub fn discard(&self, key: &Key) {
+        if let Some((entry, token)) =
+            self.entries.lock().get_mut(&key.fingerprint).zip(key.secret.as_ref())
+        {
+            entry.slot.discard(token);
+        }
+    }
+
+    /// Gets a token for each of the config's grants, and replaces it ahead of its end.
+    pub async fn keep_fresh(self: Arc<Self>, config: Arc<Config>) {
+        let keys = config.providers.iter().flat_map(|it| it.keys.iter().map(move |key| (it, key)));
+        let keys: Vec<_> = keys.filter(|(_, key)| key.grant().is_some()).collect();
+        let in_use: HashSet<_> = keys.iter().map(|(_, key)| key.fingerprint).collect();
+        self.entries.lock().retain(|fingerprint, _| in_use.contains(fingerprint));
+        while !keys.is_empty() {
+            for (provider, key) in &keys {
+                let mut entries = self.entries.lock();
+                let entry = entries.entry(key.fingerprint).or_default();
+                if entry.slot.due_in(SystemTime::now()).is_zero() {
+                    self.refresh(entry, provider, key);
+                }
+            }
+            sleep(LOOK_INTERVAL).await;
+        }
+    }
+
+    /// Waits for the refreshes that are under way, so that an exit loses no rotated token.
+    pub async fn settle(&self) {
+        let flights: Vec<_> =
+            self.entries.lock().values().filter_map(|it| it.flight.clone()).collect();
+        for mut flight in flights {
+            _ = flight.wait_for(Option::is_some).await;
+        }
+    }
+
+    /// Joins the refresh that is under way, or starts one. It is a task of its own: were it dropped
+    /// with a request, the only copy of a rotated refresh token could go with it.
+    fn refresh(
+        self: &Arc<Self>,
+        entry: &mut Entry,
+        provider: &Arc<Provider>,
+        key: &Arc<Key>,
+    ) -> Flight {
+        let start = || {
+            let (land, flight) = watch::channel(None);
+            let (tokens, provider, key) = (self.clone(), provider.clone(), key.clone());
+            tokio::spawn(async move {
+                let outcome = tokens.issuer.issue(&provider, &key).await;
+                tokens.note(&key, &outcome);
+                land.send_replace(Some(outcome.map(|token| token.secret)));
+            });
+            flight
+        };
+        entry.flight.get_or_insert_with(start).clone()
+    }
+
+    fn note(&self, key: &Key, outcome: &Result<Token, Failure>) {
+        if let Err(failure) = outcome {
+            tracing::warn!("{}", failure.fault);
+        }
+        let mut entries = self.entries.lock();
+        let Some(entry) = entries.get_mut(&key.fingerprint) else { return };
+        entry.flight = None;
+        match outcome {
+            Ok(token) => entry.slot.fill(token.clone()),
+            Err(failure) => entry.slot.fail(failure.verdict == Verdict::BadKey, SystemTime::now()),
+        }
+    }
+}
