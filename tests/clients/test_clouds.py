@@ -128,9 +128,9 @@ def test_azure(tmp_path: Path, entra: bool, model: str, target: str, header: str
 
 def bedrock(seen: Seen) -> Response:
     sent = seen.headers["authorization"]
-    answer = (200, CONVERSE) if "/converse" in seen.target else completion()
+    assert re.fullmatch(r"/model/[^/:]+/converse(\?.*)?", seen.target)
     if sent == "Bearer bedrock-key":
-        return answer
+        return 200, CONVERSE
     names = re.findall("SignedHeaders=([^,]+)", sent)[0].split(";")
     assert {"host", "x-amz-date", "x-amz-security-token"} <= set(names)
     url = f"http://{seen.headers['host']}{seen.target}"
@@ -142,7 +142,7 @@ def bedrock(seen: Seen) -> Response:
     signature = signer.signature(signer.string_to_sign(request, canonical), request)
     parts = f"Credential={signer.scope(request)}, SignedHeaders={';'.join(names)}"
     if sent == f"AWS4-HMAC-SHA256 {parts}, Signature={signature}":
-        return answer
+        return 200, CONVERSE
     return 403, {"message": f"The request signature we calculated does not match: {canonical}"}
 
 
