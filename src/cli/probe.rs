@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use tokio::time::sleep;
 
-use super::{Outcome, say};
+use super::{Outcome, say, table};
 use crate::config::{Config, Provider};
 use crate::providers::{Finding, Probe, Standing, Upstream};
-
-const HEADINGS: [&str; 3] = ["provider", "key", "result"];
 
 /// Fails if a key is bad, or couldn't be tried.
 pub fn probe(config: Config) -> Outcome {
@@ -19,21 +17,16 @@ pub fn probe(config: Config) -> Outcome {
     };
     let tasks: Vec<_> = config.providers.iter().map(start).collect();
 
-    let keys = || config.providers.iter().flat_map(|it| it.keys.iter().map(move |key| (it, key)));
-    let providers = keys().map(|(it, _)| it.name.len()).fold(HEADINGS[0].len(), usize::max);
-    let names = keys().map(|(_, key)| key.name.len()).fold(HEADINGS[1].len(), usize::max);
-    let row = |[provider, key, result]: [&str; 3], detail: &str| {
-        say(format_args!("{provider:providers$}  {key:names$}  {result:9}  {detail}"));
-    };
-    say("");
-    row(HEADINGS, "detail");
+    let mut rows = vec![["provider", "key", "result", "detail"].map(String::from)];
     let mut standings = Vec::new();
     for (provider, task) in config.providers.iter().zip(tasks) {
         for (key, finding) in provider.keys.iter().zip(runtime.block_on(task)?) {
-            row([&provider.name, &key.name, word(finding.standing)], &finding.detail);
+            let row = [&*provider.name, &key.name, word(finding.standing), &finding.detail];
+            rows.push(row.map(String::from));
             standings.push(finding.standing);
         }
     }
+    say(format_args!("\n{}", table::align(&rows, 4)));
     runtime.block_on(upstream.tokens().settle());
     let count = |wanted| standings.iter().filter(|standing| **standing == wanted).count();
     match (count(Standing::Bad), count(Standing::Unknown)) {
