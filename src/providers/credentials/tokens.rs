@@ -62,7 +62,7 @@ impl Tokens {
         let landed = timeout(patience, flight.wait_for(Option::is_some)).await;
         let outcome = landed.ok().and_then(|landed| landed.ok()?.clone());
         let late = || grant::outage(provider, key, &format!("none came within {patience:?}"));
-        outcome.unwrap_or_else(|| Err(late())).map(with)
+        outcome.ok_or_else(late)?.map(with)
     }
 
     /// The provider has refused the token in `key`, so the next call gets a new one.
