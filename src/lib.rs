@@ -4,6 +4,7 @@
 
 mod cli;
 
+mod admin;
 mod demo;
 mod proxy;
 

@@ -145,6 +145,20 @@ make_model() {
   python "$root/scripts/make_test_model.py" "$1/smol.gguf"
 }
 
+provide_node() {
+  provide node:nodejs npm:npm || return
+  if ! node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; then
+    say "Missing: Node.js 20 or later."
+    return 1
+  fi
+}
+
+# npm_install FOLDER PACKAGE...
+npm_install() {
+  say "Installing ${*:2}"
+  npm install --no-audit --no-fund --loglevel=error --prefix "$@"
+}
+
 agent_packages=(
   @anthropic-ai/claude-code@2.1.358
   @google/gemini-cli@0.72.0
@@ -155,16 +169,27 @@ agent_packages=(
 # Sets KEYWEIR_TEST_AGENTS to the folder of the coding agents' commands. Those on PATH are the
 # user's own, and are never run.
 provide_agents() {
-  provide node:nodejs npm:npm || return
-  if ! node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)'; then
-    say "Missing: Node.js 20 or later."
-    return 1
-  fi
+  provide_node || return
   cached "agents-$(checksum - <<<"${agent_packages[*]}")" make_agents || return
   export KEYWEIR_TEST_AGENTS=$tool/node_modules/.bin
 }
 
-make_agents() {
-  say "Installing ${agent_packages[*]}"
-  npm install --prefix "$1" --no-audit --no-fund --loglevel=error "${agent_packages[@]}"
+make_agents() { npm_install "$1" "${agent_packages[@]}"; }
+
+web_linters=(@biomejs/biome@2.6.11 typescript@7.1.2)
+
+# Puts the dashboard's type checker and linter first on PATH.
+provide_web_linters() {
+  provide_node && cached "web-$(checksum - <<<"${web_linters[*]}")" make_web_linters || return
+  PATH=$tool/node_modules/.bin:$PATH
+}
+
+make_web_linters() { npm_install "$1" "${web_linters[@]}"; }
+
+# Sets KEYWEIR_TEST_BROWSER, unless the caller has.
+provide_browser() {
+  if [[ -n ${KEYWEIR_TEST_BROWSER:-} ]]; then return; fi
+  have chromium-browser || have google-chrome || provide chromium:chromium || return
+  KEYWEIR_TEST_BROWSER=$(command -v chromium || command -v chromium-browser || command -v google-chrome)
+  export KEYWEIR_TEST_BROWSER
 }

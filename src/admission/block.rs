@@ -19,7 +19,8 @@ pub enum Level {
 }
 
 /// Where a limit is known from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Source {
     Config,
     Headers,
@@ -63,6 +64,8 @@ pub enum Cause {
     },
     /// Every key has refused this very request.
     NoKeyLeft,
+    /// An operator has taken it out of use.
+    SwitchedOff,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +104,7 @@ impl Block {
                 | Cause::BreakerOpen { .. }
                 | Cause::TooLarge { .. }
                 | Cause::NoKeyLeft
+                | Cause::SwitchedOff
         )
     }
 

@@ -9,6 +9,7 @@ mod health;
 mod limits;
 mod pool;
 mod state;
+mod status;
 mod time;
 mod verdict;
 
@@ -18,5 +19,6 @@ pub use gate::{Lease, Place};
 pub use limits::Window;
 pub use pool::{Ask, Outcome, Pace, Room, Saved, ScopeId};
 pub use state::{Admission, Record, Totals, Waiter};
+pub use status::{Headroom, Hold, HoldCause, Line, Measure, ProviderStatus, Standing, State};
 pub use time::{Clock, SystemClock, Time, chance, doubled, jittered};
 pub use verdict::*;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::gate::Gate;
 use super::pool::{Pool, Ticket};
-use super::{Clock, Place, Saved, ScopeId, Time};
+use super::{Clock, Place, ProviderStatus, Saved, ScopeId, Time};
 use crate::config::{Config, Provider};
 
 pub struct Admission {
@@ -123,6 +123,30 @@ impl Admission {
         let held = self.waiting_bytes.fetch_add(bytes, Relaxed).saturating_add(bytes);
         let waiter = Waiter { admission: self.clone(), bytes };
         (others < most && held <= most_bytes).then_some(waiter)
+    }
+
+    /// How many requests wait for room.
+    pub fn waiting(&self) -> usize {
+        self.waiters.load(Relaxed)
+    }
+
+    pub fn status(&self, provider: &str) -> Option<ProviderStatus> {
+        self.operate(provider, |pool| Some(pool.status()))
+    }
+
+    /// Takes a provider or one of its keys out of use, or back. `None` if there is no such thing.
+    pub fn switch(&self, provider: &str, key: Option<&str>, on: bool) -> Option<()> {
+        self.operate(provider, |pool| pool.switch(key, on))
+    }
+
+    /// Ends the rests and breakers of a provider, or the rests of one of its keys, likewise.
+    pub fn clear(&self, provider: &str, key: Option<&str>, model: Option<&str>) -> Option<()> {
+        self.operate(provider, |pool| pool.clear(key, model))
+    }
+
+    fn operate<T>(&self, provider: &str, act: impl FnOnce(&mut Pool) -> Option<T>) -> Option<T> {
+        let gate = self.gates.load().get(provider).cloned()?;
+        gate.change(self.now(), act)
     }
 
     pub fn count(&self, more: Totals) {

@@ -31,6 +31,11 @@ impl Time {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 
+    /// How long after `now` it comes, rounded up. `None` if it never does.
+    pub fn millis_after(self, now: Self) -> Option<u64> {
+        (self != Self::NEVER).then(|| self.0.saturating_sub(now.0).div_ceil(1_000_000))
+    }
+
     pub(super) fn round_up(self, grain: Duration) -> Self {
         Self(self.0.checked_next_multiple_of(nanos(grain)).unwrap_or(self.0))
     }

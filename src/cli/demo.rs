@@ -5,25 +5,28 @@ use std::sync::Arc;
 
 use tracing::level_filters::LevelFilter;
 
-use super::serve::bind;
-use super::{Outcome, log, say};
+use super::sockets::{Sockets, reachable};
+use super::{Outcome, log, say, warn};
 use crate::admission::{Admission, SystemClock};
 use crate::clients::Keys;
-use crate::config::{Live, Source};
-use crate::demo::Demo;
+use crate::config::{ADMIN_TOKEN, Live, Source};
+use crate::demo::{Demo, Scratch};
 use crate::ledger::Ledger;
 use crate::providers::Upstream;
-use crate::proxy::{self, Gateway};
+use crate::store;
 
-/// Reads no file and no key, and stores nothing.
-pub fn demo(listen: Option<String>) -> Outcome {
+/// Reads no file and no key, and keeps nothing.
+pub fn demo(listen: Option<String>, admin_listen: Option<String>) -> Outcome {
     log::start(LevelFilter::ERROR)?;
     let demo = Demo::new()?;
-    let config = Source { listen, ..Source::default() }.load_toml(&demo.config()?)?;
-    let bound = bind(config.server.listen)?;
-    let address = bound.address;
+    let token = std::env::var(ADMIN_TOKEN).ok().filter(|token| !token.trim().is_empty());
+    let text = demo.config(token.is_some())?;
+    let env = token.map(|token| (ADMIN_TOKEN.to_owned(), token)).into_iter().collect();
+    let config = Source { listen, admin_listen, env, ..Source::default() }.load_toml(&text)?;
+    let sockets = Sockets::bind(&config)?;
+    let address = reachable(sockets.gateway.address);
     say(format_args!(
-        r#"keyweir listening on http://{address}
+        r#"{sockets}
 {config}
 
 This is a demo: both providers are SIMULATED, and no real model or key is used.
@@ -33,16 +36,18 @@ Simulated clients are sending bursts of requests. Try one of your own:
 curl http://{address}/v1/chat/completions -H 'content-type: application/json' -d '{{"model":"demo","messages":[{{"role":"user","content":"Hello"}}]}}'
 "#
     ));
-    let admission = Admission::new(Arc::new(SystemClock::new()));
-    admission.configure(&config);
-    demo.start(address, admission.clone(), show)?;
+    let live = Arc::new(Live::fixed(config));
+    let clock = Arc::new(SystemClock::new());
+    let admission = Admission::new(clock.clone());
     let keys = Keys::for_demo(admission.clone())?;
-    let ledger = Ledger::new(&config.server.data_dir)?;
-    let upstream = Upstream::new(&config);
-    Ok(proxy::run(
-        &Gateway::new(Arc::new(Live::fixed(config)), admission, keys, ledger, upstream),
-        bound,
-    )?)
+    let scratch = Scratch::default();
+    let ledger = Ledger::new(scratch.path())?;
+    let tables = vec![ledger.table(live.clone(), clock)];
+    let _store = store::open(scratch.path(), &admission, tables).inspect_err(|error| warn(error));
+    admission.configure(&live.current());
+    demo.start(address, admission.clone(), &keys, show)?;
+    let upstream = Upstream::new(&live.current());
+    Ok(sockets.serve(live, admission, keys, ledger, upstream)?)
 }
 
 /// On a terminal, each line replaces the last.

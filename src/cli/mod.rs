@@ -6,6 +6,8 @@ mod keys;
 mod log;
 mod probe;
 mod serve;
+mod sockets;
+mod status;
 mod table;
 mod usage;
 
@@ -42,6 +44,12 @@ enum Command {
         #[arg(long)]
         probe: bool,
     },
+    /// Show how a running gateway's providers and keys stand
+    Status {
+        /// Print JSON in place of text
+        #[arg(long)]
+        json: bool,
+    },
     /// Print the shell settings that point a client at the gateway
     ///
     /// Use it as: eval "$(keyweir connect claude)". Here --listen is where the gateway is, and
@@ -62,6 +70,9 @@ struct Options {
     /// The address to listen on [default: 127.0.0.1:8787]
     #[arg(long, global = true, value_name = "ADDRESS")]
     listen: Option<String>,
+    /// The address of the dashboard, the admin API and the metrics [default: 127.0.0.1:8788]
+    #[arg(long, global = true, value_name = "ADDRESS")]
+    admin_listen: Option<String>,
     /// Where to send a model name that no route has [env: KEYWEIR_MODEL]
     #[arg(long, global = true, value_name = "PROVIDER/MODEL")]
     model: Option<String>,
@@ -73,11 +84,12 @@ impl Options {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         };
         let env = std::env::vars_os().filter_map(is_text).collect();
-        let Self { config: file, listen, model } = self;
+        let Self { config: file, listen, admin_listen, model } = self;
         let keys_were_made = Some(crate::store::keys_were_made as _);
         Ok(Source {
             file,
             listen,
+            admin_listen,
             model,
             env,
             dir: std::env::current_dir()?,
@@ -92,7 +104,10 @@ pub fn run() -> ExitCode {
     let Cli { command, options } = Cli::parse();
     let outcome = match command.unwrap_or(Command::Serve) {
         Command::Serve => options.source().and_then(serve::serve),
-        Command::Demo => demo::demo(options.listen),
+        Command::Demo => demo::demo(options.listen, options.admin_listen),
+        Command::Status { json } => {
+            options.source().and_then(|source| status::status(source, json))
+        }
         Command::Keys(command) => options.source().and_then(|source| keys::keys(command, source)),
         Command::Usage(usage) => options.source().and_then(|source| usage::usage(usage, source)),
         Command::Check { probe } => options.source().and_then(|source| check(&source, probe)),
@@ -118,10 +133,12 @@ fn check(source: &Source, probe: bool) -> Outcome {
 
 fn load(source: &Source) -> Outcome<Config> {
     let config = source.load()?;
-    for warning in &config.warnings {
-        _ = writeln!(std::io::stderr(), "keyweir: warning: {warning}");
-    }
+    config.warnings.iter().for_each(warn);
     Ok(config)
+}
+
+fn warn(warning: impl std::fmt::Display) {
+    _ = writeln!(std::io::stderr(), "keyweir: warning: {warning}");
 }
 
 /// The data folder and, if there is one, the config, for a command that needs no provider.

@@ -1,26 +1,24 @@
 //! `keyweir serve`.
 
-use std::io::ErrorKind;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
+use super::sockets::Sockets;
 use super::{Outcome, load, log, say};
 use crate::admission::{Admission, SystemClock};
 use crate::clients::Keys;
 use crate::config::{Live, Source};
 use crate::ledger::Ledger;
 use crate::providers::{Background, Discovery, Upstream};
-use crate::proxy::{self, Bound, Gateway};
 use crate::store;
 
 pub fn serve(source: Source) -> Outcome {
     log::start(LevelFilter::INFO)?;
     let config = load(&source)?;
-    let bound = bind(config.server.listen)?;
+    let sockets = Sockets::bind(&config)?;
     // Each stream takes two descriptors, and the usual soft limit is 1,024.
     _ = rlimit::increase_nofile_limit(u64::MAX);
 
@@ -55,20 +53,10 @@ pub fn serve(source: Source) -> Outcome {
     let tokens = upstream.tokens().clone();
     background.run(move |config| tokens.clone().keep_fresh(config));
 
-    say(format_args!("keyweir listening on http://{}\n{}", bound.address, live.current()));
-    proxy::run(&Gateway::new(live, admission, keys, ledger, upstream.clone()), bound)?;
+    say(format_args!("{sockets}\n{}", live.current()));
+    sockets.serve(live, admission, keys, ledger, upstream.clone())?;
     background.finish(upstream.tokens().settle());
     Ok(())
-}
-
-pub fn bind(address: SocketAddr) -> Outcome<Bound> {
-    Bound::new(address).map_err(|error| {
-        let cause = match error.kind() {
-            ErrorKind::AddrInUse => "the port is in use".into(),
-            _ => error.to_string(),
-        };
-        format!("can't listen on {address}: {cause}; choose another address with --listen").into()
-    })
 }
 
 fn reload_on_hangup(live: Arc<Live>) -> Outcome {

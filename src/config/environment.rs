@@ -11,10 +11,12 @@ use super::resolve::Presets;
 use super::schema::Table;
 
 pub const CLIENT_KEY: &str = "PROXY_API_KEY";
+pub const ADMIN_TOKEN: &str = "KEYWEIR_ADMIN_TOKEN";
 
 /// The same tree that a file would give, so that both are checked and resolved alike.
 #[derive(Default)]
 pub(super) struct Environment {
+    server: Table,
     providers: Table,
     clients: Table,
     origins: Vec<Origin>,
@@ -70,6 +72,10 @@ impl Environment {
                 _ => warnings.push(unused(name, owner, presets)),
             }
         }
+        if let Some(variable) = context.variables().get(ADMIN_TOKEN) {
+            found.note(vec!["server".into(), "admin_token".into()], ADMIN_TOKEN, variable);
+            found.server.insert("admin_token".into(), format!("env:{ADMIN_TOKEN}").into());
+        }
         context.warnings.extend(warnings);
         clouds::add(&mut found.providers, context.variables());
         found.providers.retain(|_, table| table.get("keys").or(table.get("base_url")).is_some());
@@ -81,7 +87,7 @@ impl Environment {
     }
 
     pub fn tree(&self) -> Value {
-        json!({ "providers": self.providers, "clients": self.clients })
+        json!({ "server": self.server, "providers": self.providers, "clients": self.clients })
     }
 
     pub fn locate(&self, problem: &Problem) -> ConfigError {

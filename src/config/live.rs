@@ -6,6 +6,7 @@ use std::{io, thread};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::error::{ConfigError, Place};
 use super::{Config, Inputs, Server, Source};
@@ -20,6 +21,23 @@ pub struct Live {
     source: Option<Source>,
     /// Held throughout a reload, so that listeners hear of configs in order.
     reloads: Mutex<Reloads>,
+    /// Apart from `reloads`, so that reading it never waits for a disk.
+    log: Mutex<ReloadLog>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ReloadLog {
+    pub succeeded: u64,
+    pub failed: u64,
+    pub last: Option<Reload>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Reload {
+    /// In RFC 3339.
+    pub time: String,
+    /// Why the old config is still in use.
+    pub error: Option<String>,
 }
 
 struct Reloads {
@@ -40,11 +58,21 @@ impl Live {
     pub fn fixed(config: Config) -> Self {
         let (loaded, seen) = (config.inputs.clone(), config.inputs.clone());
         let reloads = Mutex::new(Reloads { loaded, seen, listeners: Vec::new() });
-        Self { config: ArcSwap::from_pointee(config), source: None, reloads }
+        Self { config: ArcSwap::from_pointee(config), source: None, reloads, log: Mutex::default() }
     }
 
     pub fn current(&self) -> Arc<Config> {
         self.config.load_full()
+    }
+
+    pub fn reload_log(&self) -> ReloadLog {
+        self.log.lock().clone()
+    }
+
+    fn note(&self, error: Option<String>) {
+        let mut log = self.log.lock();
+        *(if error.is_some() { &mut log.failed } else { &mut log.succeeded }) += 1;
+        log.last = Some(Reload { time: format!("{:.3}", jiff::Timestamp::now()), error });
     }
 
     /// Calls `listener` with each new config once it is being served. It must not reload.
@@ -64,11 +92,13 @@ impl Live {
                 let config = Arc::new(config);
                 self.config.store(Arc::clone(&config));
                 reloads.listeners.iter().for_each(|listener| listener(&config));
+                self.note(None);
                 config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
                 tracing::info!("config reloaded: {}", config.totals());
             }
             Err(error) => {
-                tracing::error!("config not reloaded, the old one is still in use: {error}")
+                self.note(Some(error.to_string()));
+                tracing::error!("config not reloaded, the old one is still in use: {error}");
             }
         }
     }
@@ -115,12 +145,14 @@ fn keep_looking(live: &Weak<Live>) {
 /// moment is an error, and never a switch to the environment.
 fn successor(old: &Config, source: &Source, inputs: &mut Inputs) -> Result<Config, ConfigError> {
     let mut new = source.load_from(old.file.as_deref(), inputs)?;
-    new.check_access(old.server.listen).map_err(|problem| {
+    let admin_listen = std::mem::replace(&mut new.admin.listen, old.admin.listen);
+    new.check_access(old.server.listen).and(new.admin.check_access()).map_err(|problem| {
         Place::Named("until a restart, the old address is in use".to_owned()).error(problem.message)
     })?;
     let Server { listen, threads, pool_size, data_dir, .. } = old.server.clone();
     let changes = [
         ("listen", new.server.listen != listen),
+        ("admin_listen", admin_listen != old.admin.listen),
         ("threads", new.server.threads != threads),
         ("pool_size", new.server.pool_size != pool_size),
         ("data_dir", new.server.data_dir != data_dir),

@@ -49,6 +49,8 @@ impl Default for LedgerFile {
 pub(super) struct ServerFile {
     pub listen: Option<String>,
     pub allow_anonymous: bool,
+    pub admin_listen: Option<String>,
+    pub admin_token: Option<String>,
     pub cors_origins: Vec<String>,
     pub allowed_hosts: Vec<String>,
     pub data_dir: Option<String>,

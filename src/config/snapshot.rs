@@ -7,12 +7,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use secrecy::SecretString;
+
 use super::units::{period, wait};
 use super::{Catalog, Client, Egress, Inputs, Provider};
 
 #[derive(Debug)]
 pub struct Config {
     pub server: Server,
+    pub admin: Admin,
     pub timeouts: Timeouts,
     /// For calls that belong to no provider.
     pub egress: Egress,
@@ -72,6 +75,21 @@ impl Server {
 
     /// The default of `listen`.
     pub const LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8787);
+}
+
+/// The listener for the dashboard, the admin API and the metrics.
+#[derive(Clone, Debug, Default)]
+pub struct Admin {
+    /// `None` if nobody chose an address.
+    pub listen: Option<SocketAddr>,
+    /// Without one, the listener is on loopback and asks for none.
+    pub token: Option<SecretString>,
+}
+
+impl Admin {
+    pub fn address(&self) -> SocketAddr {
+        self.listen.unwrap_or((Ipv4Addr::LOCALHOST, 8788).into())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]

@@ -23,6 +23,8 @@ pub struct Source {
     pub file: Option<PathBuf>,
     /// `--listen`, which overrides the file.
     pub listen: Option<String>,
+    /// `--admin-listen`, likewise.
+    pub admin_listen: Option<String>,
     /// `--model`: a route for `"*"`. Without it, `KEYWEIR_MODEL` is read.
     pub model: Option<String>,
     pub env: Env,
@@ -44,8 +46,12 @@ impl Source {
 
     /// The address in `--listen`.
     pub fn listen_address(&self) -> Result<Option<SocketAddr>, ConfigError> {
-        let address = self.listen.as_deref().map(units::address).transpose();
-        address.map_err(|problem| Place::Named("--listen".to_owned()).error(problem.message))
+        flag_address("--listen", self.listen.as_deref())
+    }
+
+    /// The address in `--admin-listen`.
+    pub fn admin_address(&self) -> Result<Option<SocketAddr>, ConfigError> {
+        flag_address("--admin-listen", self.admin_listen.as_deref())
     }
 
     /// Loads TOML text in place of a file. No `.env` is read.
@@ -109,6 +115,11 @@ impl Source {
         let locate = |problem| environment.locate(&problem);
         resolve::config(&environment.tree(), self, &presets, context, locate)
     }
+}
+
+fn flag_address(flag: &str, text: Option<&str>) -> Result<Option<SocketAddr>, ConfigError> {
+    let address = text.map(units::address).transpose();
+    address.map_err(|problem| Place::Named(flag.to_owned()).error(problem.message))
 }
 
 impl Config {

@@ -5,6 +5,7 @@ mod traffic;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -12,6 +13,8 @@ use std::time::Duration;
 use provider::Simulated;
 
 use crate::admission::Admission;
+use crate::clients::Keys;
+use crate::config::ADMIN_TOKEN;
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 
@@ -34,9 +37,11 @@ impl Demo {
         Ok(Self { listener })
     }
 
-    /// The gateway's config.
-    pub fn config(&self) -> io::Result<String> {
-        Ok(include_str!("demo.toml").replace("{address}", &self.listener.local_addr()?.to_string()))
+    /// The gateway's config. If `locked`, it takes an admin token from the environment.
+    pub fn config(&self, locked: bool) -> io::Result<String> {
+        let address = self.listener.local_addr()?.to_string();
+        let token = if locked { format!("admin_token = 'env:{ADMIN_TOKEN}'") } else { "".into() };
+        Ok(include_str!("demo.toml").replace("{address}", &address).replace("# {token}", &token))
     }
 
     /// Starts the providers and the traffic, and calls `report` each second with how they stand.
@@ -44,6 +49,7 @@ impl Demo {
         self,
         gateway: SocketAddr,
         admission: Arc<Admission>,
+        keys: &Keys,
         report: impl Fn(&str) + Send + 'static,
     ) -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -52,7 +58,8 @@ impl Demo {
         let score = Arc::<Score>::default();
         let providers = Arc::new(Simulated::new(score.clone()));
         runtime.spawn(providers.clone().serve(listener));
-        runtime.spawn(traffic::send(gateway, score.clone()));
+        let clients = traffic::clients(keys).map_err(io::Error::other)?;
+        runtime.spawn(traffic::send(gateway, clients, score.clone()));
         let reporting = async move {
             loop {
                 tokio::time::sleep(REPORT_EVERY).await;
@@ -63,6 +70,27 @@ impl Demo {
             .name("demo".into())
             .spawn(move || runtime.block_on(reporting))?;
         Ok(())
+    }
+}
+
+/// A name for the ledger's folder, which goes when this is dropped.
+pub struct Scratch(PathBuf);
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self(std::env::temp_dir().join(format!("keyweir-demo-{:016x}", fastrand::u64(..))))
+    }
+}
+
+impl Scratch {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        _ = std::fs::remove_dir_all(&self.0);
     }
 }
 

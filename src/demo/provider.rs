@@ -19,6 +19,8 @@ pub const ANSWER: &str = "Hello from keyweir's simulated provider. No real model
 const MAIN_KEYS: [&str; 2] = ["demo-key-first", "demo-key-second"];
 /// The least time between two calls with one of those keys.
 const SPACING: Duration = Duration::from_millis(400);
+/// The milliseconds before an answer begins.
+const THINKING: std::ops::Range<u64> = 60..240;
 const WORD_TIME: Duration = Duration::from_millis(25);
 /// The main provider is down during these seconds of each cycle.
 const OUTAGE: std::ops::Range<u64> = 5..10;
@@ -58,16 +60,15 @@ impl Simulated {
             body.extend_from_slice(&piece);
         }
         let request: Value = serde_json::from_slice(&body).unwrap_or_default();
-        match self.refusal(&session) {
-            Some((status, message)) => {
-                whole(session, status, json!({"error": {"message": message}})).await
-            }
-            None if request["stream"] == true => stream(session, body.len()).await,
-            None => {
-                let message = json!({"role": "assistant", "content": ANSWER});
-                whole(session, 200, reply("message", message, Some(body.len()))).await
-            }
+        if let Some((status, message)) = self.refusal(&session) {
+            return whole(session, status, json!({"error": {"message": message}})).await;
         }
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(THINKING))).await;
+        if request["stream"] == true {
+            return stream(session, body.len()).await;
+        }
+        let message = json!({"role": "assistant", "content": ANSWER});
+        whole(session, 200, reply("message", message, Some(body.len()))).await
     }
 
     fn refusal(&self, session: &ServerSession) -> Option<(u16, &'static str)> {

@@ -1,50 +1,83 @@
 //! Simulated clients. They come in bursts that no key could take at once, and never retry.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 use super::Score;
 use super::provider::ANSWER;
+use crate::clients::{KeyError, KeySpec, Keys};
 
 const BURST: usize = 6;
 const PAUSE: Duration = Duration::from_secs(1);
-const BODY: &str =
-    r#"{"model":"demo","max_tokens":50,"messages":[{"role":"user","content":"Hello"}]}"#;
 
-pub async fn send(mut gateway: SocketAddr, score: Arc<Score>) {
-    if gateway.ip().is_unspecified() {
-        gateway.set_ip(if gateway.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
-    }
+#[derive(Clone)]
+pub struct Client {
+    key: String,
+    path: &'static str,
+    /// How long its prompts are.
+    words: Range<usize>,
+    stream: bool,
+}
+
+/// Makes a gateway key for each.
+pub fn clients(keys: &Keys) -> Result<Vec<Client>, KeyError> {
+    let all = [
+        ("coding-agent", "/v1/messages", 1000..5000, true),
+        ("support-chat", "/v1/chat/completions", 100..900, true),
+        ("batch-jobs", "/v1/chat/completions", 500..1500, false),
+    ];
+    let client = |(name, path, words, stream): (&str, _, _, _)| {
+        let spec = KeySpec { name: name.into(), expires: None, terms: Default::default() };
+        Ok(Client { key: keys.create(spec)?.0, path, words, stream })
+    };
+    all.into_iter().map(client).collect()
+}
+
+pub async fn send(gateway: SocketAddr, clients: Vec<Client>, score: Arc<Score>) {
+    // The last word arrives whole, however the answer is cut into events.
+    let ending = ANSWER.rsplit(' ').next().unwrap_or(ANSWER);
     loop {
-        let paths = ["/v1/chat/completions", "/v1/messages"].into_iter().cycle().take(BURST);
-        let mut burst: JoinSet<_> = paths.map(|path| ask(gateway, path)).collect();
+        let askers = clients.iter().cycle().take(BURST).cloned();
+        let mut burst: JoinSet<_> = askers.map(|client| client.ask(gateway)).collect();
         while let Some(reply) = burst.join_next().await {
-            let is_answer = matches!(reply, Ok(Ok(reply)) if reply.contains(ANSWER));
-            let count = if is_answer { &score.answered } else { &score.lost };
+            let count = match reply {
+                Ok(Ok(reply)) if reply.starts_with("HTTP/1.1 200") && reply.contains(ending) => {
+                    &score.answered
+                }
+                // Its key has been revoked in the dashboard.
+                Ok(Ok(reply)) if reply.starts_with("HTTP/1.1 401") => continue,
+                _ => &score.lost,
+            };
             count.fetch_add(1, Ordering::Relaxed);
         }
         tokio::time::sleep(PAUSE).await;
     }
 }
 
-async fn ask(gateway: SocketAddr, path: &str) -> io::Result<String> {
-    let length = BODY.len();
-    let head = format!(
-        "POST {path} HTTP/1.1\r\nhost: {gateway}\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n"
-    );
-    let (mut connection, mut reply) = (TcpStream::connect(gateway).await?, String::new());
-    connection.write_all((head + BODY).as_bytes()).await?;
-    connection.read_to_string(&mut reply).await?;
-    Ok(reply)
+impl Client {
+    async fn ask(self, gateway: SocketAddr) -> io::Result<String> {
+        let Self { key, path, words, stream } = self;
+        let question = json!({"role": "user", "content": "Hello ".repeat(fastrand::usize(words))});
+        let body =
+            json!({"model": "demo", "max_tokens": 50, "stream": stream, "messages": [question]});
+        let body = body.to_string();
+        let head = format!(
+            "POST {path} HTTP/1.1\r\nhost: {gateway}\r\nx-api-key: {key}\r\nconnection: close\r\n\
+             content-length: {}\r\n\r\n",
+            body.len()
+        );
+        let (mut connection, mut reply) = (TcpStream::connect(gateway).await?, String::new());
+        connection.write_all((head + &body).as_bytes()).await?;
+        connection.read_to_string(&mut reply).await?;
+        Ok(reply)
+    }
 }

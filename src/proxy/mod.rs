@@ -23,7 +23,7 @@ mod subrequest;
 mod supervisor;
 mod warm;
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub use service::{Bound, run};
@@ -69,5 +69,10 @@ impl Gateway {
             launcher,
             in_flight,
         })
+    }
+
+    /// How many requests have begun and not ended.
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.load(Ordering::Relaxed)
     }
 }

@@ -3,7 +3,6 @@
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::IntoRawFd;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -29,7 +28,7 @@ const DRAIN_CHECK: Duration = Duration::from_millis(20);
 
 /// A listening socket. It is bound before Pingora starts, which would only panic on a busy port.
 pub struct Bound {
-    listener: TcpListener,
+    pub listener: TcpListener,
     pub address: SocketAddr,
 }
 
@@ -82,10 +81,10 @@ pub fn run(gateway: &Arc<Gateway>, bound: Bound) -> io::Result<()> {
 
 fn drain(gateway: &Gateway) {
     let (began, most) = (Instant::now(), gateway.config.current().timeouts.drain);
-    tracing::info!(requests = gateway.in_flight.load(Ordering::Relaxed), "draining");
+    tracing::info!(requests = gateway.in_flight(), "draining");
     loop {
         thread::sleep(DRAIN_CHECK);
-        if gateway.in_flight.load(Ordering::Relaxed) == 0 || began.elapsed() > most {
+        if gateway.in_flight() == 0 || began.elapsed() > most {
             return;
         }
     }

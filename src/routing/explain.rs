@@ -96,14 +96,15 @@ fn blocked(leg: &Leg, block: &Block, now: Time) -> Fault {
             FaultKind::Upstream
         }
         Cause::Resting(Refusal::NoSuchModel) => FaultKind::NoSuchModel,
-        Cause::BreakerOpen { .. } => FaultKind::Unavailable,
+        Cause::BreakerOpen { .. } | Cause::SwitchedOff => FaultKind::Unavailable,
         // By our estimate alone, so no reason to make the client compact.
         Cause::TooLarge { .. } => FaultKind::TooLarge,
         _ => FaultKind::RateLimited,
     };
     let mut fault = Fault::new(kind, format!("{} {}.", leg.target, describe(block)));
     fault.permanent = kind == FaultKind::Upstream;
-    if matches!(kind, FaultKind::RateLimited | FaultKind::Unavailable) {
+    let passes = matches!(kind, FaultKind::RateLimited | FaultKind::Unavailable);
+    if passes && block.cause != Cause::SwitchedOff {
         return try_again(fault, block.until, now);
     }
     fault
@@ -128,7 +129,8 @@ pub fn name_limit(cause: Cause) -> String {
     }
 }
 
-fn describe(block: &Block) -> String {
+/// What is in the way, as the rest of a sentence about the target.
+pub fn describe(block: &Block) -> String {
     let at_limit = |source| {
         let limit = name_limit(block.cause);
         let holder = match block.level {
@@ -156,6 +158,10 @@ fn describe(block: &Block) -> String {
         Cause::BreakerOpen { .. } => "keeps failing: its breaker is open".into(),
         Cause::TooLarge { limit } => format!("takes no prompt of more than {limit} tokens"),
         Cause::NoKeyLeft => "has no key left to try".into(),
+        Cause::SwitchedOff if block.level == Level::Provider => {
+            "is switched off by the gateway's operator".into()
+        }
+        Cause::SwitchedOff => "has its keys switched off by the gateway's operator".into(),
     }
 }
 

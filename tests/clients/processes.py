@@ -59,11 +59,15 @@ class Gateway(Process):
         self.config_file.parent.mkdir()
         self.save(config)
         arguments = ["serve", "--config", str(self.config_file), "--listen", "127.0.0.1:0"]
-        super().__init__([KEYWEIR, *arguments], folder, env)
+        super().__init__([KEYWEIR, *arguments, "--admin-listen", "127.0.0.1:0"], folder, env)
 
     @property
     def url(self) -> str:
         return self.wait_for(r"keyweir listening on (http://\S+)\s")[1]
+
+    @property
+    def admin_url(self) -> str:
+        return self.wait_for(r"dashboard  (http://\S+)\s")[1]
 
     def connect(self, client: str, model: str) -> subprocess.CompletedProcess[str]:
         """Runs `keyweir connect` for this gateway."""

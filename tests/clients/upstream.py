@@ -23,6 +23,13 @@ class Refusal:
     message: str
 
 
+@dataclass
+class RateLimit:
+    """A 429 that says when to come back."""
+
+    seconds: int
+
+
 class Overflow:
     """The prompt does not fit the model's context window."""
 
@@ -34,7 +41,7 @@ class Cut:
     reply: Reply
 
 
-Step = Reply | Refusal | Overflow | Cut
+Step = Reply | Refusal | RateLimit | Overflow | Cut
 
 
 class Upstream(ThreadingHTTPServer):
@@ -92,6 +99,8 @@ class Handler(BaseHTTPRequestHandler):
         match step:
             case Refusal(message):
                 self.send_json(400, provider.invalid(message))
+            case RateLimit(seconds):
+                self.send_json(429, {"error": {"message": "Rate limit reached"}}, seconds)
             case Overflow():
                 error = provider.overflow(prompt)
                 if isinstance(error, list):
@@ -115,9 +124,11 @@ class Handler(BaseHTTPRequestHandler):
         assert CLIENT_KEY not in f"{self.path}{self.headers}{body!r}"
         return Request(self.path, headers, json.loads(body))
 
-    def send_json(self, status: int, body: Json) -> None:
+    def send_json(self, status: int, body: Json, retry_after: int | None = None) -> None:
         data = json.dumps(body).encode()
         self.send_response(status)
+        if retry_after:
+            self.send_header("retry-after", str(retry_after))
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(data)))
         self.end_headers()

@@ -8,6 +8,7 @@
 )]
 
 mod access;
+mod admin;
 mod bedrock;
 mod bodies;
 mod corpus;
@@ -15,6 +16,7 @@ mod failover;
 mod fitting;
 mod keys;
 mod models;
+mod operator;
 mod pacing;
 mod presets;
 mod reasoning;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::admission::block::Check;
 use crate::admission::time::doubled;
-use crate::admission::{Block, Cause, Time};
+use crate::admission::{Block, Cause, Hold, HoldCause, Time};
 use crate::config::Health;
 
 #[derive(Debug, Default)]
@@ -44,6 +44,16 @@ impl Breaker {
         }
     }
 
+    pub fn hold(&self, now: Time) -> Option<Hold> {
+        let State::Open { until, .. } = self.state else { return None };
+        Some(Hold::new(HoldCause::BreakerOpen, until, now))
+    }
+
+    /// Starts afresh, when `latest` is the last call made.
+    pub fn close(&mut self, latest: u64) {
+        *self = Self { state: State::default(), since: latest };
+    }
+
     pub fn take(&mut self, serial: u64) {
         if let State::Open { probe, .. } = &mut self.state {
             *probe = Some(serial);
@@ -53,7 +63,7 @@ impl Breaker {
     /// The call shows signs of life, which is all that is asked of a probe.
     pub fn pass_probe(&mut self, serial: u64) {
         if matches!(self.state, State::Open { probe, .. } if probe == Some(serial)) {
-            *self = Self { state: State::default(), since: serial.saturating_sub(1) };
+            self.close(serial.saturating_sub(1));
         }
     }
 

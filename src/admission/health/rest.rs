@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::admission::block::Check;
 use crate::admission::time::{doubled, jittered};
-use crate::admission::{Block, Cause, Refusal, Time};
+use crate::admission::{Block, Cause, Hold, HoldCause, Refusal, Time};
 use crate::config::Health;
 
 /// After a rate limit, and until a call gets through, calls leave up to this far apart.
@@ -54,6 +54,13 @@ impl Rest {
             None if self.until > now => Err(Block::until(self.until, Cause::Resting(self.refusal))),
             None => Ok(()),
         }
+    }
+
+    /// Time alone mends no key and pays no bill, so those rests show until a call gets through.
+    pub fn hold(&self, now: Time) -> Option<Hold> {
+        let stands =
+            self.until > now || matches!(self.refusal, Refusal::BadKey | Refusal::NoCredit);
+        stands.then(|| Hold::new(HoldCause::Refused(self.refusal), self.until, now))
     }
 
     pub fn take(&mut self, serial: u64, now: Time) {

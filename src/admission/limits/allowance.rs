@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{DAY, MINUTE, Need, TRANSIT};
 use crate::admission::block::Check;
-use crate::admission::{Block, Cause, Quota, Source, Time, Unit};
+use crate::admission::{Block, Cause, Headroom, Measure, Quota, Source, Time, Unit};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Allowance {
@@ -117,6 +117,26 @@ impl Allowance {
         let firm = !awaited || (!self.assumed && (self.refill.is_some() || missing > self.spent));
         let room = self.stated.saturating_sub(self.spent);
         Err(Block { firm, room, ..Block::until(until, cause) })
+    }
+
+    /// `None` once nothing is known of it.
+    pub fn headroom(&mut self, now: Time) -> Option<Headroom> {
+        self.advance(now);
+        if now >= self.lapses || (self.limit.is_none() && now >= self.resets) {
+            return None;
+        }
+        let left = self.stated.saturating_sub(self.spent);
+        let returns = self.refill.map_or(self.resets, |Refill { each, from }| from + each);
+        Some(Headroom {
+            returns_in_ms: returns.millis_after(now).filter(|_| Some(left) != self.limit),
+            ..Headroom::new(
+                Measure::Rate(self.unit),
+                self.window,
+                self.limit,
+                left,
+                Source::Headers,
+            )
+        })
     }
 
     fn advance(&mut self, now: Time) {

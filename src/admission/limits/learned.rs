@@ -9,7 +9,7 @@ use super::allowance::{Allowance, Order};
 use super::{Cost, DAY, Need, Rate, TRANSIT};
 use crate::admission::block::{Check, both};
 use crate::admission::time::doubled;
-use crate::admission::{Quota, Source, Time, Unit};
+use crate::admission::{Headroom, Quota, Source, Time, Unit};
 
 /// A provider can't make us keep more limits of one sort than this.
 const MOST: usize = 12;
@@ -83,6 +83,11 @@ impl Learned {
             limit,
             source: Source::Error,
         })
+    }
+
+    /// What the provider's headers say is left.
+    pub fn headroom(&mut self, now: Time) -> impl Iterator<Item = Headroom> {
+        self.allowances.iter_mut().filter_map(move |allowance| allowance.headroom(now))
     }
 
     pub fn slots(&self) -> Option<u64> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Cost, DAY, MINUTE, MONTH, Need, TRANSIT, Window};
 use crate::admission::block::Check;
-use crate::admission::{Block, Cause, Source, Time, Unit};
+use crate::admission::{Block, Cause, Headroom, Measure, Source, Time, Unit};
 use crate::config::{Limits, Reset};
 
 /// At most `limit` of `unit` in any `span`.
@@ -86,6 +86,24 @@ impl Meter {
         let recheck = if unit == Unit::Requests { until } else { window.frees(1) };
         let firm = excess > unsure && until != Time::NEVER;
         Err(Block { firm, recheck, room: limit.saturating_sub(used), ..Block::until(until, cause) })
+    }
+
+    pub fn slots_left(&self, limit: u64, source: Source) -> Headroom {
+        let left = limit.saturating_sub(self.in_flight());
+        Headroom::new(Measure::Concurrent, None, Some(limit), left, source)
+    }
+
+    pub fn rate_left(&mut self, rate: Rate, now: Time) -> Headroom {
+        let Rate { unit, span, limit, source } = rate;
+        let (used, frees) = self.window(rate).map_or((0, Time::NEVER), |window| {
+            let used = window.used(now);
+            (used, window.frees(used.saturating_sub(limit).saturating_add(1)))
+        });
+        let left = limit.saturating_sub(used).saturating_sub(self.unsent.of(unit));
+        Headroom {
+            returns_in_ms: frees.millis_after(now),
+            ..Headroom::new(Measure::Rate(unit), Some(span), Some(limit), left, source)
+        }
     }
 
     /// A window is kept from the first time that a limit asks for it.

@@ -25,6 +25,10 @@ impl Waiting {
     pub fn has_line(&self, lane: usize) -> bool {
         self.queue.head(lane).is_some()
     }
+
+    pub fn lengths(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.queue.lengths()
+    }
 }
 
 #[derive(Debug)]

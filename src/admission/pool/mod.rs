@@ -7,6 +7,7 @@ mod affinity;
 mod choose;
 mod dispatch;
 mod lane;
+mod operator;
 mod pace;
 mod queue;
 mod react;
@@ -95,6 +96,8 @@ pub struct Pool {
     waiting: Waiting,
     /// Where something may have changed since the state was last saved.
     touched: BTreeSet<Seat>,
+    /// When to save the provider's and the keys' own scopes, whether or not a call touches them.
+    resave: Time,
     /// The number of the last call.
     serial: u64,
     /// The latest time seen. Threads read the clock before they get the lock, so out of order.
@@ -143,6 +146,7 @@ impl Pool {
             affinity: Affinity::default(),
             waiting: Waiting::default(),
             touched: BTreeSet::new(),
+            resave: Time::NEVER,
             serial: 0,
             now: Time::default(),
         };

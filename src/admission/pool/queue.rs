@@ -72,6 +72,12 @@ impl Queue {
         }
     }
 
+    /// Each lane that has a line, and how many wait in it.
+    pub fn lengths(&self) -> impl Iterator<Item = (usize, usize)> {
+        let length = |line: &Line| line.parties.values().map(|(_, tickets)| tickets.len()).sum();
+        self.lines.iter().map(move |(&lane, line)| (lane, length(line)))
+    }
+
     /// The first waiter of each line, with what ranks it among the others: lowest goes first.
     pub fn heads(&self) -> impl Iterator<Item = (u64, Ticket)> {
         self.lines.keys().filter_map(|&lane| self.head(lane))

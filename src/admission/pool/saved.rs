@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::scope::Scope;
 use super::{AccountId, Pool, Seat, origin};
 use crate::admission::health::Rest;
-use crate::admission::limits::{DAY, Learned, Window};
+use crate::admission::limits::{DAY, Learned, MONTH, Window};
 use crate::admission::{Level, Time};
 
 /// Names a scope across restarts. A key goes by its fingerprint.
@@ -31,6 +31,9 @@ pub struct Saved {
     windows: Vec<Window>,
     rest: Option<Rest>,
     learned: Learned,
+    /// Saved state must lapse, so a switch is saved for a month, and renewed daily.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    off_until: Option<Time>,
 }
 
 impl Saved {
@@ -38,16 +41,18 @@ impl Saved {
     pub fn lapses(&self) -> Time {
         // A rest is kept past its end, so that a key that is still bad doesn't start at the shortest.
         let rest = self.rest.as_ref().map(|rest| rest.until + DAY);
-        self.windows.iter().map(Window::empties).chain(rest).fold(self.learned.lapses(), Time::max)
+        let ends = self.windows.iter().map(Window::empties).chain(rest).chain(self.off_until);
+        ends.fold(self.learned.lapses(), Time::max)
     }
 
-    fn of(scope: &Scope, origin: u64) -> Self {
-        let Scope { meter, rest, learned } = scope;
+    fn of(scope: &Scope, origin: u64, now: Time) -> Self {
+        let Scope { meter, rest, learned, off } = scope;
         Self {
             origin,
             windows: meter.windows.clone(),
             rest: rest.clone(),
             learned: learned.clone(),
+            off_until: off.then(|| now + MONTH),
         }
     }
 }
@@ -56,11 +61,19 @@ impl Pool {
     /// The scopes that may have changed since this was last called.
     pub fn take_changes(&mut self) -> HashMap<ScopeId, Saved> {
         use Level::*;
-        let (mut changes, origin) = (HashMap::new(), origin(&self.provider));
+        let (mut changes, origin, now) = (HashMap::new(), origin(&self.provider), self.now);
         for seat in std::mem::take(&mut self.touched) {
             for level in [Provider, Model, Account, Key, AccountModel, KeyModel] {
                 let entry = changes.entry(self.scope_id(seat, level));
-                entry.or_insert_with(|| Saved::of(self.scope(seat, level), origin));
+                entry.or_insert_with(|| Saved::of(self.scope(seat, level), origin, now));
+            }
+        }
+        if now >= self.resave {
+            self.resave = now + DAY;
+            let keys = self.keys.iter().map(|key| (Some(key.config.fingerprint), &key.scope));
+            for (key, scope) in keys.chain([(None, &self.whole)]) {
+                changes
+                    .insert(ScopeId { key, ..ScopeId::default() }, Saved::of(scope, origin, now));
             }
         }
         changes
@@ -77,6 +90,10 @@ impl Pool {
             (scope.rest, scope.learned) = (rest, learned);
         }
         scope.meter.windows = windows;
+        if saved.off_until.is_some() {
+            scope.off = true;
+            self.resave = self.now;
+        }
         true
     }
 

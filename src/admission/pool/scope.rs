@@ -3,7 +3,7 @@
 use crate::admission::block::{Check, both};
 use crate::admission::health::Rest;
 use crate::admission::limits::{Learned, Meter, Need, Rate};
-use crate::admission::{Block, Level, Source, Time};
+use crate::admission::{Block, Cause, Headroom, Level, Source, Time};
 use crate::config::Limits;
 
 pub const NO_LIMITS: Limits = Limits {
@@ -21,17 +21,22 @@ pub struct Scope {
     pub meter: Meter,
     pub rest: Option<Rest>,
     pub learned: Learned,
+    /// An operator has taken it out of use.
+    pub off: bool,
 }
 
 impl Scope {
     pub fn check(&mut self, level: Level, limits: &Limits, need: Need, now: Time) -> Check {
-        let Self { meter, rest, learned } = self;
+        let Self { meter, rest, learned, off } = self;
         let mut all = Ok(());
         let mut require = |check: Check| {
             if let Err(block) = check {
                 all = both(all, Err(Block { level, ..block }));
             }
         };
+        if *off {
+            require(Err(Block::until(Time::NEVER, Cause::SwitchedOff)));
+        }
         if let Some(rest) = rest {
             require(rest.check(now));
         }
@@ -46,6 +51,22 @@ impl Scope {
             learned.rates(now).for_each(|rate| require(meter.check_rate(rate, need, now)));
         }
         all
+    }
+
+    pub fn headroom(&mut self, limits: &Limits, now: Time) -> Vec<Headroom> {
+        let Self { meter, learned, .. } = self;
+        let rates = Rate::configured(limits).chain(learned.rates(now));
+        let mut all: Vec<_> = rates.map(|rate| meter.rate_left(rate, now)).collect();
+        all.extend(learned.headroom(now));
+        all.extend(limits.max_concurrent.map(|limit| meter.slots_left(limit, Source::Config)));
+        all.extend(learned.slots().map(|limit| meter.slots_left(limit, Source::Error)));
+        all
+    }
+
+    /// Ends its rest, and lets a call find out whether a quota is still used up.
+    pub fn wake(&mut self) {
+        self.rest = None;
+        self.learned.forget_used_up();
     }
 }
 

@@ -8,11 +8,12 @@ mod clients;
 mod script;
 
 use std::io::Write;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 
 use self::choice::Models;
 pub use self::clients::Client;
 use self::script::Script;
+use super::sockets::reachable;
 use super::{Outcome, say};
 use crate::config::{CLIENT_KEY, ConfigError, Server, Source};
 
@@ -54,16 +55,11 @@ fn script(client: Client, mut source: Source) -> Outcome<Script> {
     client.script(&Gateway { url: url(address)?, key, models })
 }
 
-fn url(mut address: SocketAddr) -> Outcome<String> {
+fn url(address: SocketAddr) -> Outcome<String> {
     if address.port() == 0 {
         return Err("port 0 stands for any port; give the gateway's address with --listen".into());
     }
-    match address.ip() {
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-        _ => {}
-    }
-    Ok(format!("http://{address}"))
+    Ok(format!("http://{}", reachable(address)))
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Turns the tree of settings into a [`Config`], checking whatever spans more than one value.
 
+mod admin;
 mod catalog;
 mod clients;
 mod cloud;
@@ -44,6 +45,14 @@ pub(super) fn config(
         Some(_) => flag("--listen").error(problem.message),
         None => locate(problem.under("listen").under("server")),
     })?;
+    config.admin.listen = source.admin_address()?.or(config.admin.listen);
+    if !source.skip_secrets {
+        config.admin.check_access().map_err(|problem| match source.admin_listen {
+            Some(_) => flag("--admin-listen").error(problem.message),
+            None => locate(problem.under("admin_listen").under("server")),
+        })?;
+        admin::check_token_is_no_key(&config).map_err(&locate)?;
+    }
     server::check_no_loop(&config).map_err(&locate)?;
 
     let variable = context.variables().get(MODEL_VARIABLE);
@@ -72,6 +81,7 @@ fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Check
     Ok(Config {
         catalog: catalog.transpose().under("catalog")?,
         server: server::resolve(&file.server, context).under("server")?,
+        admin: admin::resolve(&file.server, context).under("server")?,
         timeouts: file.timeouts,
         // Each provider that goes by a faulty setting has reported it.
         egress: network::environment(context).unwrap_or(Egress::Direct),

@@ -88,7 +88,12 @@ impl Setup {
     }
 
     pub fn start_with(self, args: &[&str]) -> Gateway {
-        let mut process = self.spawn(&[args, &["--listen", "127.0.0.1:0"]].concat());
+        let ports = ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"];
+        self.start_as_given(&[args, &ports].concat())
+    }
+
+    pub fn start_as_given(self, args: &[&str]) -> Gateway {
+        let mut process = self.spawn(args);
         let address = wait_for("the gateway's address", || {
             assert!(process.0.try_wait().unwrap().is_none(), "it ended: {}", self.output());
             let output = self.output();
@@ -120,7 +125,8 @@ impl Setup {
     fn program(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_keyweir"));
         command.args(args).current_dir(&self.dir);
-        command.env_clear().env("HOME", self.dir.path()).envs(self.env.iter().cloned());
+        command.env_clear().env("HOME", self.dir.path()).env("TMPDIR", self.dir.path());
+        command.envs(self.env.iter().cloned());
         command
     }
 
@@ -139,6 +145,21 @@ pub struct Gateway {
 impl Gateway {
     pub fn ask(&self, format: Format) -> Call {
         Call::new(self.address, format)
+    }
+
+    pub fn admin_address(&self) -> SocketAddr {
+        let line = self.wait_for_log("dashboard  http://", 1);
+        line.rsplit('/').next().unwrap().trim().parse().unwrap()
+    }
+
+    /// A GET from the admin listener.
+    pub fn admin(&self, path: &str) -> Call {
+        Call::new(self.admin_address(), Format::Chat).get(path)
+    }
+
+    /// A POST to the admin listener.
+    pub fn act(&self, path: &str, body: serde_json::Value) -> Call {
+        Call::new(self.admin_address(), Format::Chat).at(path).body(body.to_string())
     }
 
     /// All that it has printed so far.

@@ -1,0 +1,109 @@
+//! Who may use the admin listener: the token, or the cookie that it was traded for.
+
+use std::time::Instant;
+
+use secrecy::ExposeSecret;
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use super::message::{Answer, Reply, Request};
+use super::{Admin, sessions};
+use crate::clients::{Lock, check_page};
+use crate::config::Config;
+
+const HOW: &str = "send the config's `admin_token` as `Authorization: Bearer TOKEN`";
+
+#[derive(Deserialize)]
+struct SignIn {
+    token: String,
+}
+
+impl Admin {
+    /// Turns away what a page on another site has made a browser send.
+    pub(super) fn check_site(&self, request: &Request, config: &Config) -> Result<(), Reply> {
+        let lock = if config.admin.token.is_some() { Lock::Cookie } else { Lock::Open };
+        check_page(&request.head.headers, &config.server, self.address, lock)
+            .map_err(|fault| Reply::error(403, fault.message))?;
+        // Another origin can send this type only after a preflight, and none is ever granted. So a
+        // page that `cors_origins` lets use the gateway still can't manage it.
+        let is_json =
+            request.header("content-type").is_some_and(|it| it.starts_with("application/json"));
+        let from_browser = request.header("origin").or(request.header("cookie")).is_some();
+        if from_browser && !is_json && !request.head.method.is_safe() {
+            return Err(Reply::error(403, "a browser's action must be sent as application/json"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_token(&self, request: &Request, config: &Config) -> Result<(), Reply> {
+        let Some(token) = token(config) else { return Ok(()) };
+        let Some(authorization) = request.header("authorization") else {
+            return self.check_cookie(request, token, "missing");
+        };
+        match authorization.trim().split_once(' ') {
+            Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") => judge(given, token),
+            // A reverse proxy in front may have asked for a password of its own.
+            _ => self.check_cookie(request, token, "malformed"),
+        }
+    }
+
+    fn check_cookie(&self, request: &Request, token: &str, problem: &str) -> Result<(), Reply> {
+        match self.cookies(request).any(|id| self.sessions.has(id, token, Instant::now())) {
+            true => Ok(()),
+            false => Err(unauthorized(format!("the admin token is {problem}: {HOW}"))),
+        }
+    }
+
+    pub(super) fn sign_in(&self, request: &Request, config: &Config) -> Answer {
+        let Some(token) = token(config) else { return Ok(Reply::done()) };
+        judge(&request.json::<SignIn>()?.token, token)?;
+        let id = self.sessions.begin(token, Instant::now());
+        let id = id.ok_or_else(|| Reply::error(500, "the system gave no random bytes"))?;
+        Ok(self.set_cookie(request, &id, sessions::LIFE.as_secs()))
+    }
+
+    pub(super) fn sign_out(&self, request: &Request, config: &Config) -> Reply {
+        let token = token(config).unwrap_or_default();
+        self.cookies(request).for_each(|id| self.sessions.end(id, token));
+        self.set_cookie(request, "", 0)
+    }
+
+    /// It has no `Path`, so it is sent only to `api/`, under whatever prefix a proxy gives that.
+    fn set_cookie(&self, request: &Request, id: &str, seconds: u64) -> Reply {
+        let is_secure = request.header("origin").is_some_and(|it| it.starts_with("https://"));
+        let (name, secure) = (self.cookie_name(), if is_secure { "; Secure" } else { "" });
+        let cookie = format!("{name}={id}; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}");
+        Reply::done().header("set-cookie", cookie)
+    }
+
+    fn cookies<'a>(&self, request: &'a Request) -> impl Iterator<Item = &'a str> {
+        let name = self.cookie_name();
+        // Another program on this host may have set a cookie that isn't ASCII.
+        let headers = request.head.headers.get_all("cookie").into_iter();
+        let pairs = headers.flat_map(|header| header.as_bytes().split(|&byte| byte == b';'));
+        pairs.filter_map(move |pair| {
+            str::from_utf8(pair).ok()?.trim().strip_prefix(&name)?.strip_prefix('=')
+        })
+    }
+
+    /// A host's ports share their cookies, and two gateways on it shouldn't sign each other out.
+    fn cookie_name(&self) -> String {
+        format!("keyweir_admin_{}", self.address.port())
+    }
+}
+
+fn token(config: &Config) -> Option<&str> {
+    config.admin.token.as_ref().map(ExposeSecret::expose_secret)
+}
+
+/// Hashes are compared, so the time that it takes tells nothing of the token.
+fn judge(given: &str, token: &str) -> Result<(), Reply> {
+    match Sha256::digest(given.trim()) == Sha256::digest(token) {
+        true => Ok(()),
+        false => Err(unauthorized("the admin token is wrong".into())),
+    }
+}
+
+fn unauthorized(message: String) -> Reply {
+    Reply::error(401, message).header("www-authenticate", r#"Bearer realm="keyweir admin""#)
+}

@@ -1,0 +1,85 @@
+//! What an operator can change.
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Admin;
+use super::message::{Answer, Reply};
+use crate::clients::{KeyError, KeySpec};
+use crate::config::Config;
+
+/// Unknown fields are refused, as a mistyped `key` would make it the whole provider's.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Switch {
+    provider: String,
+    key: Option<String>,
+    on: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Clear {
+    provider: String,
+    key: Option<String>,
+    model: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Revoke {
+    name: String,
+}
+
+impl Admin {
+    pub(super) fn switch(&self, Switch { provider, key, on }: Switch, config: &Config) -> Answer {
+        let key = key.as_deref();
+        operate(config, &provider, key, || self.gateway.admission.switch(&provider, key, on))?;
+        tracing::info!(provider, key, "an operator switched it {}", if on { "on" } else { "off" });
+        Ok(Reply::done())
+    }
+
+    pub(super) fn clear(&self, Clear { provider, key, model }: Clear, config: &Config) -> Answer {
+        let (key, model) = (key.as_deref(), model.as_deref());
+        operate(config, &provider, key, || self.gateway.admission.clear(&provider, key, model))?;
+        tracing::info!(provider, key, model, "an operator cleared its rests and breakers");
+        Ok(Reply::done())
+    }
+
+    pub(super) fn create_key(&self, spec: KeySpec) -> Answer {
+        let (secret, info) = self.gateway.keys.create(spec)?;
+        tracing::info!(client = info.name, "an operator made a gateway key");
+        Ok(Reply { status: 201, ..Reply::json(&json!({"secret": secret, "key": info})) })
+    }
+
+    pub(super) fn revoke_key(&self, Revoke { name }: Revoke) -> Answer {
+        self.gateway.keys.revoke(&name)?;
+        tracing::info!(client = name, "an operator revoked a gateway key");
+        Ok(Reply::done())
+    }
+}
+
+fn operate(
+    config: &Config,
+    provider: &str,
+    key: Option<&str>,
+    act: impl FnOnce() -> Option<()>,
+) -> Result<(), Reply> {
+    let missing = |what: String| Reply::error(404, format!("{what}; /api/status has the names"));
+    config
+        .provider(provider)
+        .ok_or_else(|| missing(format!("there is no provider {provider:?}")))?;
+    act().ok_or_else(|| missing(format!("{provider} has no key {:?}", key.unwrap_or_default())))
+}
+
+impl From<KeyError> for Reply {
+    fn from(error: KeyError) -> Self {
+        let status = match error {
+            KeyError::Invalid(_) => 400,
+            KeyError::Unknown(_) => 404,
+            KeyError::Taken(_) | KeyError::Configured(_) => 409,
+            KeyError::NoRandomness | KeyError::Store(_) => 500,
+        };
+        Self::error(status, error)
+    }
+}

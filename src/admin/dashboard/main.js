@@ -1,0 +1,158 @@
+// Chooses the view, keeps it up to date, and handles signing in.
+
+/** @import { Draw, Page, Status, View } from "./types.js" */
+import { call, explain, Refusal } from "./api.js";
+import { find, h, render } from "./dom.js";
+import { clock, date, wait } from "./format.js";
+import { keys } from "./keys.js";
+import { overview } from "./overview.js";
+import { card, empty } from "./parts.js";
+import { providers } from "./providers.js";
+import { requests } from "./requests.js";
+import { usage } from "./usage.js";
+
+const REFRESH_MS = 1000;
+const TOAST_MS = 6000;
+/** @type {Map<string, View>} */
+const VIEWS = new Map(Object.entries({ overview, providers, requests, usage, keys }));
+
+/** @type {{name: string, status: Status, draw: Draw, time: number} | null} */
+let shown = null;
+/** Numbers the refreshes, so that a slow one can't overwrite a later one. */
+let latest = 0;
+let timer = 0;
+let toastTimer = 0;
+
+/** @type {Page} */
+const page = {
+  refresh,
+  redraw() {
+    if (!shown) return;
+    const { name, status, draw } = shown;
+    render(find("#view"), [h("div.stack", { id: `view-${name}` }, draw(status))]);
+  },
+  async act(route, body) {
+    await call("POST", route, body).catch((error) => toast(explain(error)));
+    await refresh();
+  },
+};
+
+async function refresh() {
+  clearTimeout(timer);
+  const turn = ++latest;
+  const name = VIEWS.has(location.hash.slice(1)) ? location.hash.slice(1) : "overview";
+  try {
+    /** @type {Status} */
+    const status = await call("GET", "status");
+    const draw = await (VIEWS.get(name) ?? overview)(page).catch(failedView);
+    if (turn !== latest) return;
+    shown = { name, status, draw, time: Date.now() };
+    showFrame(name, status);
+    page.redraw();
+  } catch (error) {
+    if (turn !== latest) return;
+    if (error instanceof Refusal && error.status === 401) return showSignIn();
+    showTrouble(error);
+  }
+  if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+}
+
+/**
+ * @param {unknown} error
+ * @returns {Draw}
+ */
+function failedView(error) {
+  if (!(error instanceof Refusal) || error.status === 401) throw error;
+  return () => [card("This view can't be shown", null, empty(explain(error)))];
+}
+
+/**
+ * @param {string} name
+ * @param {Status} status
+ */
+function showFrame(name, status) {
+  find("#sign-in").hidden = true;
+  find("nav").hidden = false;
+  find("#sign-out").hidden = !status.token_required;
+  for (const link of find("nav").querySelectorAll("a")) {
+    link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
+  }
+  document.body.classList.remove("stale");
+  render(find("#pulse"), [h("span.dot.good.muted", {}, "Live")]);
+
+  const { last } = status.reloads;
+  const failed = `The old config is still in use, as the reload failed: ${last?.error}`;
+  render(find("#notices"), [
+    last?.error && h("p.notice.bad", {}, failed),
+    ...status.warnings.map((warning) => h("p.notice.warn", {}, warning)),
+  ]);
+  const up = wait(status.uptime_seconds * 1000);
+  const reload = last
+    ? `last reload ${last.error ? "failed" : "succeeded"}, ${date(last.time)}`
+    : "no reload yet";
+  render(find("footer"), [`keyweir ${status.version} on ${status.listen} · up ${up} · ${reload}`]);
+}
+
+/** @param {unknown} error */
+function showTrouble(error) {
+  const age = shown ? ` This is how it stood at ${clock(shown.time)}.` : "";
+  document.body.classList.add("stale");
+  render(find("#pulse"), [h("span.dot.bad.muted", {}, "Offline")]);
+  render(find("#notices"), [h("p.notice.bad", {}, `${explain(error)}.${age} Trying again…`)]);
+}
+
+function showSignIn() {
+  shown = null;
+  for (const part of ["#view", "#notices", "#pulse", "footer"]) render(find(part), []);
+  find("nav").hidden = true;
+  find("#sign-out").hidden = true;
+  find("#sign-in").hidden = false;
+  find("#sign-in [name=token]").focus();
+}
+
+/** @param {SubmitEvent} event */
+async function signIn(event) {
+  event.preventDefault();
+  const form = /** @type {HTMLFormElement} */ (event.target);
+  try {
+    await call("POST", "session", Object.fromEntries(new FormData(form)));
+    form.reset();
+    render(find("#sign-in .problem"), []);
+    await refresh();
+  } catch (error) {
+    render(find("#sign-in .problem"), [`${explain(error)}.`]);
+  }
+}
+
+async function signOut() {
+  try {
+    await call("DELETE", "session");
+    // Nothing that the page has read stays in its memory.
+    location.reload();
+  } catch (error) {
+    toast(explain(error));
+  }
+}
+
+/** @param {string} text */
+function toast(text) {
+  render(find("#toast"), [text]);
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => render(find("#toast"), []), TOAST_MS);
+}
+
+/** Changing back to the system's theme follows the system again. */
+function switchTheme() {
+  const other = matchMedia("(prefers-color-scheme: dark)").matches ? "light" : "dark";
+  const root = document.documentElement.dataset;
+  root.theme = root.theme === other ? "" : other;
+  localStorage.setItem("theme", root.theme);
+}
+
+find("#sign-in").addEventListener("submit", signIn);
+find("#sign-out").addEventListener("click", signOut);
+find("#theme").addEventListener("click", switchTheme);
+addEventListener("hashchange", refresh);
+document.addEventListener("visibilitychange", refresh);
+void refresh();
+document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";

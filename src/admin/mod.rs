@@ -1,0 +1,92 @@
+//! The admin listener: the dashboard, its API, and the metrics.
+//!
+//! [`listener`] reads a request, [`access`] judges it, and [`Admin::route`] says who answers.
+
+mod access;
+mod actions;
+mod assets;
+mod gauges;
+mod listener;
+mod message;
+mod queries;
+mod sessions;
+mod status;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use message::{Answer, Reply, Request};
+use sessions::Sessions;
+pub use status::Status;
+
+use crate::admission::{Admission, Time};
+use crate::clients::Keys;
+use crate::config::{Config, Live};
+use crate::ledger::Ledger;
+
+/// The parts of a running gateway that an operator sees and steers.
+pub struct Parts {
+    /// Where clients reach it.
+    pub address: SocketAddr,
+    pub config: Arc<Live>,
+    pub admission: Arc<Admission>,
+    pub keys: Arc<Keys>,
+    pub ledger: Arc<Ledger>,
+    /// How many requests have begun and not ended.
+    pub in_flight: Box<dyn Fn() -> usize + Send + Sync>,
+}
+
+pub struct Admin {
+    gateway: Parts,
+    address: SocketAddr,
+    started: Time,
+    sessions: Sessions,
+}
+
+impl Admin {
+    pub fn new(gateway: Parts, address: SocketAddr) -> Self {
+        Self { started: gateway.admission.now(), gateway, address, sessions: Sessions::default() }
+    }
+
+    /// This may block.
+    fn answer(&self, request: &Request) -> Reply {
+        let config = self.gateway.config.current();
+        let answer = self.check_site(request, &config).and_then(|()| self.route(request, &config));
+        answer.unwrap_or_else(|refusal| refusal)
+    }
+
+    fn route(&self, request: &Request, config: &Config) -> Answer {
+        let method = match request.head.method.as_str() {
+            "HEAD" => "GET",
+            method => method,
+        };
+        let path = request.head.uri.path();
+        // What it takes to sign in is open to all.
+        match (method, path, assets::get(path)) {
+            ("GET", _, Some(file)) => return Ok(file),
+            ("POST", "/api/session", _) => return self.sign_in(request, config),
+            ("DELETE", "/api/session", _) => return Ok(self.sign_out(request, config)),
+            _ => self.check_token(request, config)?,
+        }
+        match (method, path) {
+            ("GET", "/metrics") => self.metrics(config),
+            ("GET", "/api/status") => Ok(Reply::json(&self.status(config))),
+            ("GET", "/api/usage") => self.usage(request),
+            ("GET", "/api/series") => self.series(request),
+            ("GET", "/api/requests") => self.recent(request),
+            ("GET", "/api/keys") => Ok(Reply::json(&self.gateway.keys.list())),
+            ("POST", "/api/keys") => self.create_key(request.json()?),
+            ("POST", "/api/keys/revoke") => self.revoke_key(request.json()?),
+            ("POST", "/api/switch") => self.switch(request.json()?, config),
+            ("POST", "/api/clear") => self.clear(request.json()?, config),
+            _ => Err(Reply::error(
+                404,
+                format!(
+                    "the admin listener has no route {method} {path}; docs/operations.md lists \
+                     its routes, and clients are served on {}",
+                    self.gateway.address
+                ),
+            )),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Questions to the ledger.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+
+use super::Admin;
+use super::message::{Answer, Reply, Request};
+use crate::admission::Time;
+use crate::ledger::{By, parse_since};
+use crate::store::StoreError;
+
+impl Admin {
+    pub(super) fn usage(&self, request: &Request) -> Answer {
+        let by = request.parameter("by", "client", grouping)?;
+        let (since, now) = self.period(request, "1970-01-01")?;
+        Ok(Reply::json(&self.gateway.ledger.history.usage(by, since, now)?))
+    }
+
+    pub(super) fn series(&self, request: &Request) -> Answer {
+        let step = Duration::from_secs(request.parameter("step", "60", whole_number)?);
+        let (since, now) = self.period(request, "1h")?;
+        Ok(Reply::json(&self.gateway.ledger.history.series(since, step, now)?))
+    }
+
+    pub(super) fn recent(&self, request: &Request) -> Answer {
+        let limit = request.parameter("limit", "100", whole_number)?;
+        Ok(Reply::json(&self.gateway.ledger.history.recent(limit)?))
+    }
+
+    fn period(&self, request: &Request, default: &str) -> Result<(Time, Time), Reply> {
+        let now = self.gateway.admission.now();
+        Ok((request.parameter("since", default, |text| parse_since(text, now))?, now))
+    }
+}
+
+fn grouping(text: &str) -> Result<By, String> {
+    By::from_str(text, true).map_err(|_| {
+        let values = By::value_variants().iter().filter_map(By::to_possible_value);
+        let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
+        format!("use one of: {}", names.join(", "))
+    })
+}
+
+fn whole_number<T: std::str::FromStr>(text: &str) -> Result<T, &'static str> {
+    text.parse().map_err(|_| "expected a whole number")
+}
+
+impl From<StoreError> for Reply {
+    fn from(error: StoreError) -> Self {
+        Self::error(503, error)
+    }
+}

@@ -1,0 +1,87 @@
+//! How the whole gateway stands: `/api/status`.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Admin;
+use crate::admission::{Line, ProviderStatus, Time};
+use crate::config::{Config, ReloadLog};
+use crate::ledger::Health;
+use crate::routing::describe;
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub listen: SocketAddr,
+    pub uptime_seconds: u64,
+    pub token_required: bool,
+    pub keys_required: bool,
+    /// Requests that have begun and not ended, those that wait included.
+    pub in_flight: usize,
+    pub queued: usize,
+    /// A request that would take any of several targets is in the line of each.
+    pub queue: Vec<Waiting>,
+    pub providers: Vec<ProviderStatus>,
+    pub reloads: ReloadLog,
+    /// Of the config and the ledger.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Waiting {
+    pub provider: Arc<str>,
+    pub model: Arc<str>,
+    pub waiting: usize,
+    /// What the first of them waits for, as the rest of a sentence about the model.
+    pub reason: String,
+    pub next_in_ms: Option<u64>,
+}
+
+impl Admin {
+    pub(super) fn status(&self, config: &Config) -> Status {
+        let admission = &self.gateway.admission;
+        let providers: Vec<_> = config
+            .providers
+            .iter()
+            .filter_map(|provider| admission.status(&provider.name))
+            .collect();
+        let now = admission.now();
+        let queue = providers.iter().flat_map(|provider| {
+            provider.lines.iter().map(|line| Waiting::new(&provider.standing.name, line, now))
+        });
+        let ledger = ledger_warnings(self.gateway.ledger.health());
+        Status {
+            version: env!("CARGO_PKG_VERSION").into(),
+            listen: self.gateway.address,
+            uptime_seconds: now.since(self.started).as_secs(),
+            token_required: config.admin.token.is_some(),
+            keys_required: !self.gateway.keys.is_open(),
+            in_flight: (self.gateway.in_flight)(),
+            queued: admission.waiting(),
+            queue: queue.collect(),
+            providers,
+            reloads: self.gateway.config.reload_log(),
+            warnings: config.warnings.iter().cloned().chain(ledger).collect(),
+        }
+    }
+}
+
+impl Waiting {
+    fn new(provider: &Arc<str>, line: &Line, now: Time) -> Self {
+        Self {
+            provider: provider.clone(),
+            model: line.model.clone(),
+            waiting: line.waiting,
+            reason: line.block.as_ref().map_or_else(|| "is busy".into(), describe),
+            next_in_ms: line.block.and_then(|block| block.until.millis_after(now)),
+        }
+    }
+}
+
+fn ledger_warnings(Health { dropped, error }: Health) -> impl Iterator<Item = String> {
+    let failing = error.map(|error| format!("The ledger isn't being written: {error}"));
+    let lost = (dropped > 0).then(|| format!("Requests that the ledger has missed: {dropped}"));
+    failing.into_iter().chain(lost)
+}

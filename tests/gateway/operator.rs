@@ -1,0 +1,173 @@
+//! What an operator sees and does: the status, its gauges, clearing and the switches.
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const TWO_KEYS: &str = "providers.a.keys = [
+    { name = 'one', secret = 'secret-one' }, { name = 'two', secret = 'secret-two' }]";
+
+fn status(gateway: &Gateway) -> Value {
+    gateway.admin("/api/status").send().json()
+}
+
+#[track_caller]
+fn act(gateway: &Gateway, action: &str, body: Value) {
+    let reply = gateway.act(&format!("/api/{action}"), body).send();
+    assert_eq!(reply.status, 200, "{}", reply.body);
+}
+
+#[track_caller]
+fn assert_gauges(gateway: &Gateway, lines: &[&str]) {
+    let metrics = gateway.admin("/metrics").send().body;
+    lines.iter().for_each(|line| assert_contains(&metrics, &format!("\nkeyweir_{line}\n")));
+}
+
+fn command(gateway: &Gateway, setup: &Setup) -> Result<String, String> {
+    setup.run(&["status", "--admin-listen", &gateway.admin_address().to_string()])
+}
+
+#[test]
+fn status_shows_each_key_what_is_left_and_when_it_returns() {
+    let answer = Script::answer()
+        .header("x-ratelimit-limit-tokens", "9000")
+        .header("x-ratelimit-remaining-tokens", "1234")
+        .header("x-ratelimit-reset-tokens", "10m");
+    let provider = Provider::start(Chat, [Script::rate_limit("600"), answer]);
+    let limits = "providers.a.key_limits.rpd = 10";
+    let gateway = Setup::new(&[&provider]).with(TWO_KEYS).with(limits).start();
+    gateway.ask(Chat).send().assert_answered();
+
+    let said = command(&gateway, &Setup::bare()).unwrap();
+    let (one, two) = said.split_once("  two ").unwrap();
+    assert_contains(one, "one  resting  rate limited (model-a), back in ");
+    assert_contains(two, "ready    9 of 10 requests a day left");
+    assert_contains(two, "1234 of 9000 tokens");
+    assert_gauges(
+        &gateway,
+        &[
+            r#"key_state{key="one",provider="a",state="resting"} 1"#,
+            r#"key_state{key="two",provider="a",state="resting"} 0"#,
+            r#"key_resting{cause="rate_limited",key="one",provider="a"} 1"#,
+            r#"quota_remaining{key="two",model="",provider="a",unit="requests",window="86400s"} 9"#,
+        ],
+    );
+}
+
+#[test]
+fn status_needs_the_token_but_no_provider_key() {
+    let provider = Provider::healthy(Chat);
+    let token = "server.admin_token = 'made-up-admin-token'";
+    let mut gateway = Setup::new(&[&provider]).with(token).start();
+    assert_contains(&command(&gateway, &Setup::bare()).unwrap_err(), "admin token");
+    let elsewhere = Setup::new(&[&provider]).with(token).with("providers.a.keys = ['env:UNSET']");
+    assert_contains(&command(&gateway, &elsewhere).unwrap(), "ready");
+    gateway.signal(Signal::SIGINT);
+    gateway.wait_for_exit();
+    assert_contains(&command(&gateway, &elsewhere).unwrap_err(), "keyweir serve");
+}
+
+#[test]
+fn the_queue_says_why_and_clearing_a_rest_serves_it() {
+    let provider = Provider::start(Chat, [Script::rate_limit("100"), Script::answer()]);
+    let gateway = Setup::new(&[&provider]).with(TWO_KEYS).start();
+    act(&gateway, "switch", json!({"provider": "a", "key": "two", "on": false}));
+    let mut request = gateway.ask(Chat).start();
+    let line = wait_for("the queue", || status(&gateway)["queue"].get(0).cloned());
+    assert_contains(line["reason"].as_str().unwrap(), "rate limited");
+    assert_gauges(&gateway, &["requests_in_flight 1", r#"provider_queue_depth{provider="a"} 1"#]);
+
+    act(&gateway, "clear", json!({"provider": "a", "key": "one", "model": "another"}));
+    assert_eq!(status(&gateway)["providers"][0]["keys"][0]["state"], "resting");
+    act(&gateway, "clear", json!({"provider": "a", "key": "one"}));
+    request.finish().assert_answered();
+    assert_eq!(provider.keys(), ["secret-one"; 2]);
+}
+
+#[test]
+fn an_open_breaker_shows_until_it_is_cleared() {
+    let (a, b) = (Provider::down(Chat), Provider::healthy(Chat));
+    let health = "providers.a.health = { breaker_failures = 1, breaker_open = '1h', max_breaker_open = '1h' }";
+    let gateway = Setup::new(&[&a, &b]).with(health).start();
+    gateway.ask(Chat).send().assert_answered_by("b");
+    a.come_up();
+    gateway.ask(Chat).send().assert_answered_by("b");
+    assert_eq!(status(&gateway)["providers"][0]["holds"][0]["cause"], "breaker_open");
+    assert_gauges(&gateway, &[r#"breakers_open{provider="a"} 1"#]);
+    act(&gateway, "clear", json!({"provider": "a"}));
+    gateway.ask(Chat).send().assert_answered_by("a");
+}
+
+#[test]
+fn switching_off_moves_those_who_wait_and_spares_what_runs() {
+    let gate = Gate::default();
+    let a = Provider::start(Chat, [Script::new().wait(&gate).open().text(ANSWER).done()]);
+    let b = Provider::healthy(Chat);
+    let one_at_once = "providers.a.limits.max_concurrent = 1\nroutes.main.patience = '1m'";
+    let gateway = Setup::new(&[&a, &b]).with(one_at_once).start();
+    let mut running = gateway.ask(Chat).streamed().start();
+    a.request(0);
+    let mut waiting = gateway.ask(Chat).start();
+    wait_for("the queue", || (status(&gateway)["queued"] == 1).then_some(()));
+    act(&gateway, "switch", json!({"provider": "a", "on": false}));
+    waiting.finish().assert_answered_by("b");
+    gate.open();
+    running.finish().assert_answered_by("a");
+    assert_contains(&gateway.ask(Chat).model("a/model-a").send().error(503), "switched off");
+}
+
+#[test]
+fn a_switch_outlasts_a_reload_and_a_restart() {
+    let provider = Provider::healthy(Chat);
+    let restart = |mut gateway: Gateway| {
+        // Once it serves, it handles signals.
+        gateway.ask(Chat).get("/healthz").send();
+        gateway.signal(Signal::SIGTERM);
+        assert!(gateway.wait_for_exit().success());
+        gateway.setup.start()
+    };
+    let ask_twice =
+        |gateway: &Gateway| (0..2).for_each(|_| _ = gateway.ask(Chat).send().assert_answered());
+    let gateway = Setup::new(&[&provider]).with(TWO_KEYS).start();
+    act(&gateway, "switch", json!({"provider": "a", "key": "one", "on": false}));
+    gateway.reload_with("providers.a.key_limits.rpm = 100");
+    let gateway = restart(gateway);
+    ask_twice(&gateway);
+    assert_eq!(provider.keys(), ["secret-two"; 2]);
+
+    act(&gateway, "switch", json!({"provider": "a", "key": "one", "on": true}));
+    ask_twice(&gateway);
+    assert_contains(&provider.keys().concat(), "secret-one");
+    assert_eq!(status(&restart(gateway))["providers"][0]["keys"][0]["state"], "ready");
+}
+
+#[test]
+fn the_last_reload_is_reported() {
+    let provider = Provider::healthy(Chat);
+    let gateway = Setup::new(&[&provider]).start();
+    gateway.setup.file("keyweir.toml", "[servr]");
+    gateway.wait_for_log("config not reloaded", 1);
+    assert_contains(&command(&gateway, &Setup::bare()).unwrap(), "servr");
+    assert_gauges(&gateway, &["config_reload_failing 1"]);
+    gateway.reload_with("timeouts.idle = '5s'");
+    assert_gauges(
+        &gateway,
+        &["config_reload_failing 0", r#"config_reloads_total{result="success"} 1"#],
+    );
+}
+
+#[test]
+fn the_demo_has_priced_usage_by_client_and_leaves_no_file() {
+    let setup = Setup::bare();
+    let folder = setup.path("tmp");
+    std::fs::create_dir(&folder).unwrap();
+    let mut gateway = setup.env("TMPDIR", folder.to_str().unwrap()).start_with(&["demo"]);
+    wait_for("several clients to have spent", || {
+        let usage = gateway.admin("/api/usage?by=client").send().json();
+        (usage[1]["cost_usd"].as_f64()? > 0.0).then_some(())
+    });
+    gateway.signal(Signal::SIGINT);
+    gateway.wait_for_exit();
+    assert_eq!(folder.read_dir().unwrap().count(), 0);
+}
