@@ -4,13 +4,15 @@ use std::time::{Duration, Instant};
 
 use super::*;
 
+type Header<'a> = (&'a str, &'a str);
+
 #[test]
 fn only_the_first_key_sent_is_judged() {
     let provider = Provider::healthy(Chat);
     let gateway = with_client(&[&provider], "").start();
     let (bearer, query) = (format!("bearer  {KEY}"), format!("?x=1&key={KEY}"));
     let gemini = format!("/v1beta/models{query}");
-    let cases: [(&str, &[(&str, &str)], u16); 9] = [
+    let cases: [(&str, &[Header], u16); 9] = [
         ("/v1/models", &[("authorization", &bearer), ("x-api-key", "wrong")], 200),
         ("/v1/models", &[("x-api-key", KEY), ("x-goog-api-key", "wrong")], 200),
         ("/v1/models", &[("x-goog-api-key", KEY)], 200),
