@@ -150,10 +150,10 @@ impl Glob {
         !self.0.contains('*')
     }
 
-    /// Sorts exact names first, then globs from the one with the most fixed text.
+    /// Sorts exact names first, as they were written, then globs from the one with the most fixed text.
     pub(super) fn rank(&self) -> (bool, Reverse<usize>, usize) {
         let stars = self.0.matches('*').count();
-        (stars > 0, Reverse(self.0.len() - stars), stars)
+        (stars > 0, Reverse(if stars == 0 { 0 } else { self.0.len() - stars }), stars)
     }
 
     pub fn matches(&self, name: &str) -> bool {
@@ -189,7 +189,7 @@ impl Default for RoutePolicy {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct RouteTarget {
     pub provider: Arc<Provider>,
     /// A `*` in it stands for the name that the client asked for.

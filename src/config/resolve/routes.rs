@@ -17,22 +17,34 @@ pub(super) fn resolve(table: &Table, providers: &[Arc<Provider>]) -> Checked<Vec
     Ok(routes)
 }
 
-/// Sends every name that has no other route to `model`, in place of the file's own `"*"`.
+/// Sends every name that has no other route to `model`, a route or a target, in place of the file's own `"*"`.
 pub(super) fn catch_all(model: &str, config: &mut Config) -> Checked<()> {
-    let model = match &config.providers[..] {
-        [only] if !model.contains('/') && model != &*only.name => format!("{}/{model}", only.name),
-        _ => model.to_owned(),
+    let (targets, policy) = match config.routes.iter().find(|route| *route.name.0 == *model) {
+        Some(route) => (route.targets.clone(), route.policy),
+        None => (vec![sole_target(model, &config.providers)?], RoutePolicy::default()),
     };
-    let targets = vec![target(&model, None, &config.providers)?];
     let name = Glob("*".into());
     config.routes.retain(|route| route.name != name);
-    config.routes.push(Route { name, targets, policy: RoutePolicy::default() });
+    config.routes.push(Route { name, targets, policy });
     Ok(())
+}
+
+/// With one provider, a model's name is enough.
+fn sole_target(model: &str, providers: &[Arc<Provider>]) -> Checked<RouteTarget> {
+    match providers {
+        [only] if !model.contains('/') && model != &*only.name => {
+            target(&format!("{}/{model}", only.name), None, providers)
+        }
+        _ => target(model, None, providers),
+    }
 }
 
 fn route(name: &str, value: &Value, providers: &[Arc<Provider>]) -> Checked<Route> {
     if name.trim().is_empty() {
         return refuse("a route needs a name");
+    }
+    if value.is_boolean() || value.is_number() {
+        return refuse("this is a setting of one route; write it under [routes.NAME], beside `targets`");
     }
     let Short::<RouteFile>(file) = read(value)?;
     let targets =

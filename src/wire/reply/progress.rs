@@ -13,7 +13,7 @@ pub enum ReplyError {
     /// The provider's own error, as it wrote it.
     #[error("reported an error")]
     Reported(String),
-    #[error("sent a reply that is empty or can't be read")]
+    #[error("sent a reply that is empty or not in its format; check its `base_url` and `format`")]
     Unreadable,
     #[error("ended its reply before it was complete")]
     Cut,
