@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use pingora::upstreams::peer::HttpPeer;
+use pingora::upstreams::peer::{HttpPeer, HttpUpstreamRequestPolicy};
 use pingora::{ErrorType, OrErr};
 use tokio::time::timeout;
 
@@ -54,6 +54,8 @@ impl<'a> Way<'a> {
         let options = &mut peer.options;
         options.total_connection_timeout = Some(self.timeouts.connect);
         options.idle_timeout = Some(self.timeouts.pool_idle);
+        // Heads are written from scratch, so there is nothing to strip from them.
+        options.http_upstream_request_policy = HttpUpstreamRequestPolicy::preserve();
         if *tls {
             options.set_http_version(2, 1);
             options.max_h2_streams = H2_STREAMS;

@@ -166,7 +166,9 @@ fn advice(config: &Config, model: &str) -> String {
     let lower = model.to_lowercase();
     let distances =
         names.iter().map(|name| (strsim::damerau_levenshtein(&name.to_lowercase(), &lower), name));
-    let guess = distances.min().filter(|(distance, _)| (1..=2).contains(distance) || lower != model && *distance == 0);
+    let guess = distances
+        .min()
+        .filter(|(distance, _)| (1..=2).contains(distance) || lower != model && *distance == 0);
     let guess = guess.map(|(_, name)| format!("Did you mean `{name}`? ")).unwrap_or_default();
     let providers = list(config.providers.iter().map(|provider| &provider.name));
     let routes = match config.routes.as_slice() {

@@ -44,7 +44,9 @@ fn route(name: &str, value: &Value, providers: &[Arc<Provider>]) -> Checked<Rout
         return refuse("a route needs a name");
     }
     if value.is_boolean() || value.is_number() {
-        return refuse("this is a setting of one route; write it under [routes.NAME], beside `targets`");
+        return refuse(
+            "this is a setting of one route; write it under [routes.NAME], beside `targets`",
+        );
     }
     let Short::<RouteFile>(file) = read(value)?;
     let targets =

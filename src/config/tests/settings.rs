@@ -196,7 +196,8 @@ fn files_read_the_same_however_they_are_saved() {
 #[test]
 fn the_model_flag_may_name_a_route_and_routes_keep_their_order() {
     let source = Source { model: Some("smart".into()), ..Source::default() };
-    let text = "providers.groq.keys = ['k']\nroutes = { smart = 'groq/big', summaries = 'groq/tiny' }";
+    let text =
+        "providers.groq.keys = ['k']\nroutes = { smart = 'groq/big', summaries = 'groq/tiny' }";
     let config = source.load_toml(text).unwrap();
     let routes = config.routes.iter().map(|route| (&*route.name.0, &*route.targets[0].model));
     assert_eq!(routes.collect::<Vec<_>>(), [("smart", "big"), ("summaries", "tiny"), ("*", "big")]);
