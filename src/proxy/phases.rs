@@ -116,6 +116,7 @@ impl ProxyHttp for Phases {
         head: &mut RequestHeader,
         role: &mut Role,
     ) -> Result<()> {
+        subrequest::blank_head(head);
         match role {
             Role::WarmUp(warm_up) => warm_up.write_head(head),
             _ => role.with(|exchange| exchange.attempt()?.call.write_head(head)),

@@ -13,7 +13,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::StatusCode;
 use parking_lot::Mutex;
-use pingora::http::ResponseHeader;
+use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::subrequest::server::SubrequestHandle;
 use pingora::protocols::http::{HttpTask, ServerSession};
 use pingora::proxy::subrequest::{BodyMode, Ctx};
@@ -25,6 +25,7 @@ use super::warm::WarmUp;
 /// No header of the client's is in it, so none goes upstream by accident.
 const TEMPLATE: &[u8] = b"POST / HTTP/1.1\r\ncontent-length: 1\r\n\r\n";
 const PLACEHOLDER: Bytes = Bytes::from_static(b".");
+const USUAL_HEADERS: usize = 12;
 /// With this much ready for the client, it is written before more is read.
 const BATCH_BYTES: usize = 32 << 10;
 /// How often an attempt is polled in a row, before other tasks get their turn.
@@ -69,6 +70,14 @@ impl Launcher {
 /// What a session was launched with, if it is a subrequest of that kind.
 pub fn context_of<T: Clone + 'static>(session: &Session) -> Option<T> {
     session.subrequest_ctx.as_ref()?.user_ctx()?.downcast_ref::<T>().cloned()
+}
+
+/// Replaces the template's head by an empty one that has room for a call's headers.
+pub fn blank_head(head: &mut RequestHeader) {
+    let (mut blank, ()) = http::Request::new(()).into_parts();
+    (blank.method, blank.version) = (head.method.clone(), head.version);
+    blank.headers.reserve(USUAL_HEADERS);
+    *head = blank.into();
 }
 
 /// Nobody reads the subrequest's own reply, so it keeps no header that would frame or end it.

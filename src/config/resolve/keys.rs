@@ -40,6 +40,9 @@ pub(super) fn resolve(
             Some(name) => name.as_str().into(),
             None => default_name(entry, &identity, index, &mut names),
         };
+        if let Some(doubt) = doubt(&identity).filter(|_| credential.is_none()) {
+            context.warnings.push(format!("{provider}: {name} {doubt}"));
+        }
         let fingerprint = fingerprint(&identity);
         if let Some(first) = seen.get(&fingerprint) {
             let warning =
@@ -62,6 +65,18 @@ pub(super) fn resolve(
         }));
     }
     Ok(keys)
+}
+
+/// What is odd about a secret that was probably meant as something else.
+fn doubt(secret: &str) -> Option<&'static str> {
+    let is_name = secret.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+    if secret.starts_with('$') || (is_name && secret.ends_with("_API_KEY")) {
+        Some(r#"looks like a variable's name, and is sent as it is; write "env:NAME" to read one"#)
+    } else if secret.contains(',') {
+        Some("has a comma, and is sent as one key; list keys apart, or number their variables")
+    } else {
+        None
+    }
 }
 
 fn entries(file: &ProviderFile) -> impl Iterator<Item = &KeyFile> {

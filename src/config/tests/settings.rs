@@ -202,3 +202,15 @@ fn the_model_flag_may_name_a_route_and_routes_keep_their_order() {
     let routes = config.routes.iter().map(|route| (&*route.name.0, &*route.targets[0].model));
     assert_eq!(routes.collect::<Vec<_>>(), [("smart", "big"), ("summaries", "tiny"), ("*", "big")]);
 }
+
+#[test]
+fn a_secret_that_looks_like_something_else_gets_a_warning() {
+    for (secret, warnings) in [("$KEY", 1), ("GROQ_API_KEY", 1), ("one,two", 1), ("gsk_1", 0)] {
+        let text = format!("providers.groq.keys = ['{secret}']");
+        assert_eq!(
+            Source::default().load_toml(&text).unwrap().warnings.len(),
+            warnings,
+            "{secret}"
+        );
+    }
+}
