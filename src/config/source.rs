@@ -124,6 +124,7 @@ fn flag_address(flag: &str, text: Option<&str>) -> Result<Option<SocketAddr>, Co
 
 impl Config {
     /// Loads TOML text, with no variables and no flags.
+    #[cfg(any(test, feature = "internals"))]
     pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
         Source::default().load_toml(text)
     }

@@ -24,6 +24,10 @@ pub(super) enum Material {
 pub(super) fn resolve(entry: &KeyFile, context: &mut Context<'_>) -> Checked<Material> {
     let KeyFile { secret, oauth, entra, service_account, aws, .. } = entry;
     let grant = match (secret, oauth, entra, service_account, aws) {
+        _ if context.skip_secrets => {
+            // Stands in for the key, and differs from the others as the key would.
+            return Ok(Material::Secret(format!("unread-{}", fastrand::u64(..))));
+        }
         (Some(secret), None, None, None, None) => match context.value(secret)? {
             json if json.starts_with('{') && json.contains("\"type\"") => google(&json),
             _ => return context.secret(secret).map(Material::Secret),

@@ -8,7 +8,7 @@ const EVEN: u64 = 0x5555_5555_5555_5555;
 /// Where the first quote, backslash or control character is among the first 16 bytes.
 #[inline(always)]
 pub fn first_stop(bytes: &[u8]) -> Option<usize> {
-    let lanes = u8x16::new(*bytes.first_chunk()?);
+    let lanes = u8x16::from_array(*bytes.first_chunk()?);
     let mask = (is_end(lanes) | is(lanes, b'\\')).to_bitmask();
     (mask != 0).then(|| mask.trailing_zeros() as usize)
 }
@@ -40,7 +40,7 @@ impl Blocks {
         });
         let (mut ends, mut backslashes, mut usual) = (0, 0, 0);
         for (index, chunk) in block.as_chunks().0.iter().enumerate() {
-            let lanes = u8x16::new(*chunk);
+            let lanes = u8x16::from_array(*chunk);
             let placed = |found: u8x16| u64::from(found.to_bitmask()) << (16 * index);
             ends |= placed(is_end(lanes));
             backslashes |= placed(is(lanes, b'\\'));
