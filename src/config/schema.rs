@@ -29,6 +29,15 @@ pub(super) struct ConfigFile {
     pub clients: BTreeMap<String, ClientFile>,
     pub catalog: Option<Short<CatalogFile>>,
     pub ledger: LedgerFile,
+    pub capture: Option<CaptureFile>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CaptureFile {
+    pub file: String,
+    #[serde(default, deserialize_with = "small_count")]
+    pub requests: Option<u32>,
 }
 
 #[derive(Deserialize)]

@@ -30,6 +30,7 @@ pub struct Config {
     pub keys_were_made: bool,
     /// How long the ledger keeps a request's row.
     pub retention: Duration,
+    pub capture: Option<Capture>,
     /// What is allowed, but probably not meant.
     pub warnings: Vec<String>,
     /// The config file, as the user named it. `None` if there is none.
@@ -132,6 +133,13 @@ impl Default for Timeouts {
             pool_idle: Duration::from_secs(55),
         }
     }
+}
+
+/// Asks for the bytes of the next few requests.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Capture {
+    pub file: PathBuf,
+    pub requests: u32,
 }
 
 /// A name in which `*` stands for any run of characters.

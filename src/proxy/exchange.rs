@@ -7,13 +7,14 @@ use std::task::{Poll, Waker};
 use bytes::Bytes;
 use http::HeaderValue;
 use parking_lot::{Mutex, MutexGuard};
-use pingora::http::ResponseHeader;
+use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::upstreams::peer::HttpPeer;
 use pingora::{Error, ErrorType, Result};
 use tokio::time::sleep;
 
 use super::Gateway;
 use super::attempt::{Attempt, End, Outcome};
+use super::capture::Message;
 use super::order::{Order, Purpose};
 use super::record::{Served, Tally};
 use crate::admission::{Failure, Time, Verdict};
@@ -192,10 +193,26 @@ impl Exchange {
         self.attempt().map(|attempt| attempt.connected(now))
     }
 
+    pub fn write_head(&self, head: &mut RequestHeader) -> Result<()> {
+        let call = &self.attempt.as_ref().ok_or_else(stop)?.call;
+        call.write_head(head)?;
+        if let Some(tape) = &self.tally.tape {
+            tape.note().call(call, head);
+        }
+        Ok(())
+    }
+
+    fn capture(&self, change: impl FnOnce(&mut Message)) {
+        if let Some(tape) = &self.tally.tape {
+            tape.note().hear(change);
+        }
+    }
+
     pub fn read_head(&mut self, head: &ResponseHeader) -> Result<()> {
         if head.status.is_informational() {
             return Ok(());
         }
+        self.capture(|reply| reply.begin(head.status, &head.headers));
         let now = self.gateway.admission.now();
         let read = self.attempt()?.read_head(head, now);
         self.stop_on(read)
@@ -203,6 +220,7 @@ impl Exchange {
 
     /// Returns how many bytes are ready for the client.
     pub fn read_body(&mut self, bytes: &[u8]) -> Result<usize> {
+        self.capture(|reply| reply.add(bytes));
         let now = self.gateway.admission.now();
         let read = self.attempt.as_mut().ok_or_else(stop)?.read_body(bytes, &mut self.output, now);
         if self.tally.first_content.is_none() && self.output.is_committed() {

@@ -56,11 +56,13 @@ async fn serve_endpoint(
     let mut answer = Writer::default();
     match operation {
         Operation::Generate { model } => {
-            let incoming = Incoming::read(format, model, read_body(client, &config).await?)?;
+            let incoming =
+                Incoming::read(format, model, read_prompt(gateway, client, &config).await?)?;
             return relay(gateway, config, &caller, incoming, Purpose::Generate, client).await;
         }
         Operation::Forward { model, formats, path } => {
-            let incoming = Incoming::read_any(format, model, read_body(client, &config).await?)?;
+            let incoming =
+                Incoming::read_any(format, model, read_prompt(gateway, client, &config).await?)?;
             let purpose = Purpose::Forward { formats, path };
             return relay(gateway, config, &caller, incoming, purpose, client).await;
         }
@@ -101,6 +103,17 @@ async fn identify(
         gateway.failures.slow(from).await;
     }
     caller
+}
+
+/// Reads the body of a request for a model, which may be one to capture.
+async fn read_prompt(
+    gateway: &Gateway,
+    client: &mut Responder<'_>,
+    config: &Arc<Config>,
+) -> Result<bytes::Bytes, Fault> {
+    let body = read_body(client, config).await?;
+    client.record.tally.tape = gateway.recorder.begin(config, client.head(), &body);
+    Ok(body)
 }
 
 async fn read_body(client: &mut Responder<'_>, config: &Config) -> Result<bytes::Bytes, Fault> {

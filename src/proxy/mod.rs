@@ -11,6 +11,7 @@
 
 mod attempt;
 mod body;
+mod capture;
 mod catalog;
 mod exchange;
 mod front;
@@ -44,6 +45,7 @@ pub struct Gateway {
     ledger: Arc<Ledger>,
     upstream: Arc<Upstream>,
     memory: Memory,
+    recorder: Arc<capture::Recorder>,
     /// Set when the service starts.
     launcher: OnceLock<subrequest::Launcher>,
     in_flight: AtomicUsize,
@@ -58,6 +60,7 @@ impl Gateway {
         upstream: Arc<Upstream>,
     ) -> Arc<Self> {
         let (failures, memory, launcher, in_flight) = Default::default();
+        let recorder = capture::Recorder::following(&config);
         Arc::new(Self {
             config,
             admission,
@@ -66,6 +69,7 @@ impl Gateway {
             ledger,
             upstream,
             memory,
+            recorder,
             launcher,
             in_flight,
         })

@@ -119,7 +119,7 @@ impl ProxyHttp for Phases {
         subrequest::blank_head(head);
         match role {
             Role::WarmUp(warm_up) => warm_up.write_head(head),
-            _ => role.with(|exchange| exchange.attempt()?.call.write_head(head)),
+            _ => role.with(|exchange| exchange.write_head(head)),
         }
     }
 

@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::Gateway;
 use super::attempt::Outcome;
+use super::capture::Tape;
 use crate::admission::{Failure, Time, Verdict};
 use crate::config::Key;
 use crate::ledger::{Attempt, Row, Used, millis};
@@ -51,6 +52,8 @@ pub struct Tally {
     pub estimated: bool,
     pub queued: Duration,
     pub first_content: Option<Time>,
+    /// Only while the request is being captured.
+    pub tape: Option<Tape>,
 }
 
 #[derive(Clone)]
@@ -159,6 +162,9 @@ impl Record {
 
     /// Call it once, at the request's end.
     pub fn write(&mut self) {
+        if let Some(tape) = self.tally.tape.take() {
+            tape.save(self.id.clone());
+        }
         if !self.quiet {
             let row = self.take_row();
             log(&row);

@@ -10,6 +10,7 @@ use pingora::http::RequestHeader;
 use pingora::protocols::http::HttpTask;
 use pingora::proxy::Session;
 
+use super::capture::Message;
 use super::record::Record;
 use crate::wire::{ClientFormat, Fault, FaultKind, Writer};
 
@@ -118,8 +119,10 @@ impl<'s> Responder<'s> {
     pub async fn stream(&mut self, bytes: Bytes, end: bool) {
         if !std::mem::replace(&mut self.streaming, true) {
             let head = self.begin_stream();
+            self.capture(|reply| reply.begin(head.status, &head.headers));
             self.write(vec![HttpTask::Header(Box::new(head.into()), false)]).await;
         }
+        self.capture(|reply| reply.add(&bytes));
         if !self.gone
             && self.session.as_downstream_mut().write_response_body(bytes, end).await.is_err()
         {
@@ -162,12 +165,20 @@ impl<'s> Responder<'s> {
 
     async fn write_whole(&mut self, mut head: Head, body: Bytes) {
         add_text(&mut head, header::CONTENT_LENGTH, itoa::Buffer::new().format(body.len()));
+        self.capture(|reply| reply.begin(head.status, &head.headers));
+        self.capture(|reply| reply.add(&body));
         let body = (self.head().method != Method::HEAD).then_some(body);
         self.write(vec![
             HttpTask::Header(Box::new(head.into()), false),
             HttpTask::Body(body, true),
         ])
         .await;
+    }
+
+    fn capture(&self, change: impl FnOnce(&mut Message)) {
+        if let Some(tape) = &self.record.tally.tape {
+            change(&mut tape.note().reply);
+        }
     }
 
     async fn write(&mut self, tasks: Vec<HttpTask>) {

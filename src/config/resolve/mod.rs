@@ -1,6 +1,7 @@
 //! Turns the tree of settings into a [`Config`], checking whatever spans more than one value.
 
 mod admin;
+mod capture;
 mod catalog;
 mod clients;
 mod cloud;
@@ -78,6 +79,7 @@ fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Check
         );
     }
     let catalog = file.catalog.map(|table| catalog::resolve(&table.0, context));
+    let capture = file.capture.as_ref().map(|table| capture::resolve(table, context));
     Ok(Config {
         catalog: catalog.transpose().under("catalog")?,
         server: server::resolve(&file.server, context).under("server")?,
@@ -90,6 +92,7 @@ fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Check
         keys_were_made: false,
         providers,
         retention: file.ledger.retention,
+        capture: capture.transpose().under("capture")?,
         warnings: Vec::new(),
         file: None,
         inputs: Inputs::default(),

@@ -41,6 +41,7 @@ fn the_manual_has_every_key() {
         keys::<ServerFile>(),
         keys::<Timeouts>(),
         keys::<LedgerFile>(),
+        keys::<CaptureFile>(),
         keys::<ProviderFile>(),
         keys::<EndpointFile>(),
         keys::<KeyFile>(),

@@ -1,0 +1,166 @@
+//! What was said for one request, and how it is shown without its secrets.
+
+use std::sync::Arc;
+
+use http::{HeaderMap, StatusCode};
+use percent_encoding::percent_decode_str;
+use pingora::http::RequestHeader;
+use serde_json::{Map, Value, json};
+
+use crate::admission::scrub;
+use crate::config::{Config, Key, Provider};
+use crate::providers::Call;
+
+const REDACTED: &str = "[redacted]";
+/// No more of a body is kept.
+const MOST_BYTES: usize = 16 << 20;
+/// Anything shorter is a placeholder, which may well be a word of the prompt.
+const SHORTEST_SECRET: usize = 8;
+/// Any header may hold a secret, so values are shown only if the name has one of these in it.
+const SHOWN: [&str; 10] = [
+    "accept",
+    "anthropic-beta",
+    "anthropic-version",
+    "content-",
+    "ratelimit",
+    "request-id",
+    "retry",
+    "transfer-encoding",
+    "user-agent",
+    "x-keyweir-",
+];
+/// A header with one of these in its name holds a secret, which a body may quote.
+const SECRET: [&str; 3] = ["authorization", "api-key", "security-token"];
+
+pub struct Transcript {
+    config: Arc<Config>,
+    /// The keys and tokens that were sent, by the client or to a provider.
+    presented: Vec<String>,
+    request: Message,
+    pub reply: Message,
+    attempts: Vec<Attempt>,
+}
+
+struct Attempt {
+    provider: Arc<Provider>,
+    key: Arc<Key>,
+    request: Message,
+    reply: Message,
+}
+
+#[derive(Default)]
+pub struct Message {
+    /// The method and the path, or the status. Empty if there was no such message.
+    line: String,
+    headers: HeaderMap,
+    body: Vec<u8>,
+    truncated: bool,
+}
+
+impl Message {
+    /// Without the query, where a key may be.
+    fn request(head: &RequestHeader, body: &[u8]) -> Self {
+        let line = format!("{} {}", head.method, head.uri.path());
+        let mut message = Self { line, headers: head.headers.clone(), ..Self::default() };
+        message.add(body);
+        message
+    }
+
+    pub fn begin(&mut self, status: StatusCode, headers: &HeaderMap) {
+        (self.line, self.headers) = (status.to_string(), headers.clone());
+    }
+
+    pub fn add(&mut self, bytes: &[u8]) {
+        let room = MOST_BYTES - self.body.len();
+        self.truncated |= bytes.len() > room;
+        self.body.extend(bytes.iter().take(room));
+    }
+
+    fn to_json(&self, clean: &impl Fn(&[u8]) -> String) -> Value {
+        if self.line.is_empty() {
+            return Value::Null;
+        }
+        let headers = self.headers.keys().map(|name| {
+            let values = self.headers.get_all(name).iter().map(|value| {
+                let is_shown = SHOWN.iter().any(|part| name.as_str().contains(part));
+                if is_shown { clean(value.as_bytes()) } else { REDACTED.into() }
+            });
+            (name.to_string(), values.collect::<Vec<_>>().join(", ").into())
+        });
+        json!({
+            "line": clean(self.line.as_bytes()),
+            "headers": headers.collect::<Map<_, _>>(),
+            "body": clean(&self.body),
+            "truncated": self.truncated,
+        })
+    }
+}
+
+impl Transcript {
+    pub fn new(config: Arc<Config>, head: &RequestHeader, body: &[u8]) -> Self {
+        let in_query = head
+            .uri
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter_map(|it| it.strip_prefix("key="));
+        let in_query = in_query.map(|key| percent_decode_str(key).decode_utf8_lossy().into_owned());
+        let presented = credentials(&head.headers).chain(in_query).collect();
+        let (request, reply) = (Message::request(head, body), Message::default());
+        Self { config, presented, request, reply, attempts: Vec::new() }
+    }
+
+    /// Notes a call as it is sent.
+    pub fn call(&mut self, call: &Call, head: &RequestHeader) {
+        self.presented.extend(credentials(&head.headers));
+        self.attempts.push(Attempt {
+            provider: call.provider.clone(),
+            key: call.key.clone(),
+            request: Message::request(head, &call.body),
+            reply: Message::default(),
+        });
+    }
+
+    /// Changes the reply to the last call.
+    pub fn hear(&mut self, change: impl FnOnce(&mut Message)) {
+        if let Some(attempt) = self.attempts.last_mut() {
+            change(&mut attempt.reply);
+        }
+    }
+
+    pub fn to_json(&self, id: &str) -> Value {
+        let clean = |bytes: &[u8]| self.clean(String::from_utf8_lossy(bytes).into_owned());
+        let attempts = self.attempts.iter().map(|Attempt { provider, key, request, reply }| {
+            json!({
+                "provider": provider.name,
+                "key": key.name,
+                "request": request.to_json(&clean),
+                "reply": reply.to_json(&clean),
+            })
+        });
+        json!({
+            "request_id": id,
+            "request": self.request.to_json(&clean),
+            "attempts": attempts.collect::<Value>(),
+            "reply": self.reply.to_json(&clean),
+        })
+    }
+
+    /// A prompt may quote any key, as when an agent has read a `.env`. Those that were used may
+    /// also come back escaped or masked.
+    fn clean(&self, text: String) -> String {
+        let keys = self.config.providers.iter().flat_map(|provider| &provider.keys);
+        let configured = keys.flat_map(|key| key.secrets());
+        let secrets = configured.chain(self.presented.iter().map(String::as_str));
+        let text = secrets.filter(|it| it.len() >= SHORTEST_SECRET).fold(text, |text, secret| {
+            if text.contains(secret) { text.replace(secret, REDACTED) } else { text }
+        });
+        self.attempts.iter().fold(text, |text, it| scrub(&it.provider, &it.key, &text))
+    }
+}
+
+fn credentials(headers: &HeaderMap) -> impl Iterator<Item = String> {
+    let secret =
+        headers.iter().filter(|(name, _)| SECRET.iter().any(|it| name.as_str().contains(it)));
+    secret.filter_map(|(_, value)| Some(value.to_str().ok()?.split_whitespace().last()?.to_owned()))
+}
