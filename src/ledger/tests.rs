@@ -1,1 +1,279 @@
+use std::sync::Arc;
+use std::time::Duration;
 
+use parking_lot::Mutex;
+use tempfile::TempDir;
+
+use super::period::{DAY, HOUR, from_unix_millis};
+use super::queue::MOST_WAITING;
+use super::*;
+use crate::admission::{Admission, Clock, Time};
+use crate::config::{Config, Live, Price};
+use crate::store;
+use crate::wire::Usage;
+
+/// 2026-03-02T00:00:00Z.
+const MIDNIGHT: i64 = 1_772_409_600;
+const PRICE: Price = Price { input: 3.0, output: 15.0, cache_read: None, cache_write: None };
+
+fn at(seconds: i64) -> Time {
+    from_unix_millis((MIDNIGHT + seconds) * 1000)
+}
+
+struct Hand(Mutex<Time>);
+
+impl Clock for Hand {
+    fn now(&self) -> Time {
+        *self.0.lock()
+    }
+}
+
+struct Rig {
+    folder: TempDir,
+    ledger: Arc<Ledger>,
+    clock: Arc<Hand>,
+    config: Arc<Live>,
+}
+
+impl Rig {
+    fn new(retention: &str) -> Self {
+        let config = format!("providers.groq.keys = 'made-up'\nledger.retention = '{retention}'");
+        let config = Arc::new(Live::fixed(Config::from_toml(&config).unwrap()));
+        let folder = tempfile::tempdir().unwrap();
+        let ledger = Ledger::new(folder.path()).unwrap();
+        Self { folder, ledger, clock: Arc::new(Hand(Mutex::default())), config }
+    }
+
+    /// Runs a store at that time, for as long as it takes to save `rows`.
+    fn save(&self, now: Time, rows: impl IntoIterator<Item = Row>) -> &History {
+        *self.clock.0.lock() = now;
+        let table = self.ledger.table(self.config.clone(), self.clock.clone());
+        let admission = Admission::new(self.clock.clone());
+        let _store = store::open(self.folder.path(), &admission, vec![table]).unwrap();
+        rows.into_iter().for_each(|row| self.ledger.record(row));
+        &self.ledger.history
+    }
+
+    fn export(&self, format: ExportFormat) -> String {
+        let mut out = Vec::new();
+        self.ledger.history.export(format, Time::default(), self.clock.now(), &mut out).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+}
+
+fn attempt(provider: &str, model: &str, verdict: &'static str, used: Option<Used>) -> Attempt {
+    let (provider, model, key) = (provider.into(), model.into(), "k".into());
+    Attempt { provider, model, key, verdict: verdict.into(), started_ms: 1, duration_ms: 2, used }
+}
+
+fn used(input: u64) -> Used {
+    Used::new(Usage { input, ..Usage::default() }, Some(&PRICE))
+}
+
+fn row(time: Time, client: &str, input: u64) -> Row {
+    Row {
+        time,
+        client: Some(client.into()),
+        provider: Some("a".into()),
+        status: 200,
+        used: used(input),
+        attempt_log: vec![attempt("a", "m", "success", None)],
+        ..Row::default()
+    }
+}
+
+fn inputs(history: &History, by: By, since: Time, now: Time) -> Vec<(String, i64)> {
+    let rows = history.usage(by, since, now).unwrap().into_iter();
+    rows.map(|it| (it.name.unwrap_or_default(), it.totals.used.input_tokens)).collect()
+}
+
+#[test]
+fn each_token_is_priced_once() {
+    let usage = Usage { input: 1000, cached: 600, cache_write: 100, output: 50, reasoning: 40 };
+    let with_cache = Price { cache_read: Some(0.25), cache_write: Some(4.0), ..PRICE };
+    assert_eq!(cost(usage, &with_cache), (900.0 + 150.0 + 400.0 + 750.0) / 1e6);
+    assert_eq!(cost(usage, &PRICE), (3000.0 + 750.0) / 1e6);
+}
+
+#[test]
+fn a_row_comes_back_as_it_went_in() {
+    let usage = Usage { input: 9, cached: 4, cache_write: 3, output: 2, reasoning: 1 };
+    let name = |text: &str| Some(text.into());
+    let row = Row {
+        request_id: "req_1".into(),
+        purpose: name("it's \"中\"); --"),
+        route: name("r"),
+        model: name("m"),
+        key: name("k"),
+        attempts: 5,
+        used: Used::new(usage, Some(&PRICE)),
+        estimated: true,
+        queued_ms: 6,
+        first_token_ms: Some(7),
+        duration_ms: 8,
+        error: Some("e".into()),
+        ..row(at(0), "c", 0)
+    };
+    let rig = Rig::new("1d");
+    let recent = rig.save(at(1), [Row { time: at(-1), ..Row::default() }, row.clone()]).recent(1);
+    assert_eq!(recent.unwrap(), [row]);
+}
+
+#[test]
+fn the_sums_since_any_moment_equal_those_of_the_rows() {
+    let mut random = fastrand::Rng::with_seed(6);
+    let (rig, now) = (Rig::new("forever"), at(0));
+    let moment = |random: &mut fastrand::Rng| {
+        let (range, grain) = (random.choice([200, 3 * HOUR, 5 * DAY]), random.choice([1, 60_000]));
+        let age = random.i64(0..range.unwrap() * 1000);
+        from_unix_millis(MIDNIGHT * 1000 - age + age % grain.unwrap())
+    };
+    let rows: Vec<_> = (0..900).map(|_| row(moment(&mut random), "c", random.u64(1..99))).collect();
+    rows.chunks(300).for_each(|batch| _ = rig.save(now, batch.to_vec()));
+    for _ in 0..60 {
+        let since = moment(&mut random);
+        let wanted = rows.iter().filter(|it| it.time >= since).map(|it| it.used.input_tokens);
+        let wanted: i64 = wanted.sum();
+        for by in [By::Client, By::Key, By::Hour, By::Month] {
+            let found = inputs(&rig.ledger.history, by, since, now);
+            assert_eq!(found.iter().map(|it| it.1).sum::<i64>(), wanted, "{by:?} {since:?}");
+        }
+    }
+}
+
+#[test]
+fn periods_are_in_order_and_names_by_spend() {
+    let rig = Rig::new("forever");
+    let history =
+        rig.save(at(9), [row(at(-DAY - 1), "x", 1), row(at(-1), "y", 4), row(at(0), "x", 2)]);
+    let by = |by| format!("{:?}", inputs(history, by, Time::default(), at(9)));
+    assert_eq!(by(By::Client), r#"[("y", 4), ("x", 3)]"#);
+    assert_eq!(by(By::Month), r#"[("2026-02", 1), ("2026-03", 6)]"#);
+    assert_eq!(by(By::Day), r#"[("2026-02-28", 1), ("2026-03-01", 4), ("2026-03-02", 2)]"#);
+    assert!(by(By::Hour).ends_with(r#"("2026-03-01T23:00Z", 4), ("2026-03-02T00:00Z", 2)]"#));
+}
+
+#[test]
+fn tokens_count_for_the_provider_that_used_them() {
+    let cut = attempt("a", "m", "transient", Some(used(10)));
+    let attempt_log = vec![cut, attempt("b", "m", "success", Some(used(30)))];
+    let rig = Rig::new("1d");
+    let history = rig.save(at(0), [Row { attempt_log, ..row(at(0), "c", 40) }]);
+    let rows = history.usage(By::Model, at(0), at(0)).unwrap().into_iter();
+    let rows: Vec<_> = rows
+        .map(|it| (it.name.unwrap(), it.totals.requests, it.totals.used.input_tokens))
+        .collect();
+    assert_eq!(rows, [("b/m".into(), 1, 30), ("a/m".into(), 0, 10)]);
+}
+
+#[test]
+fn old_rows_go_and_their_totals_stay() {
+    let rig = Rig::new("2d");
+    rig.save(at(0), [row(at(-DAY), "c", 1), row(at(0), "c", 2)]);
+    let history = rig.save(at(DAY + 1), []);
+    assert_eq!(history.recent(9).unwrap().iter().map(|it| it.time).collect::<Vec<_>>(), [at(0)]);
+    assert_eq!(inputs(history, By::Client, at(-DAY), at(DAY + 1)), [("c".into(), 3)]);
+}
+
+#[test]
+fn an_absurd_count_stops_no_batch() {
+    let rig = Rig::new("1d");
+    rig.save(at(0), [row(at(0), "c", u64::MAX)]);
+    assert_eq!(rig.save(at(0), [row(at(0), "c", u64::MAX)]).recent(9).unwrap().len(), 2);
+}
+
+#[test]
+fn a_series_has_every_step_and_close_percentiles() {
+    let rig = Rig::new("1d");
+    let timed = |ms: u32| Row { duration_ms: ms * 10, ..row(at(-7), "c", 1) };
+    rig.save(at(0), (1..=50).map(timed));
+    let failed = Row { status: 502, duration_ms: 90_000, ..row(at(-6), "c", 0) };
+    let history = rig.save(at(0), (51..=100).map(timed).chain([failed]));
+
+    let points = history.series(at(-15), Duration::from_secs(5), at(0)).unwrap();
+    let counts: Vec<_> = points.iter().map(|it| (it.totals.requests, it.totals.errors)).collect();
+    assert_eq!(counts, [(0, 0), (101, 1), (0, 0), (0, 0)]);
+    let found = points[1].duration_ms.unwrap();
+    for (found, real) in [(found.p50, 500), (found.p95, 950), (found.p99, 990)] {
+        assert!(found.abs_diff(real) * 20 <= real, "{found} for {real}");
+    }
+    for (since, step) in [(-DAY, 0), (-9 * DAY, 7), (-MIDNIGHT, 1), (-9, u64::MAX)] {
+        let points = history.series(at(since), Duration::from_secs(step), at(0)).unwrap();
+        assert!(points.len() <= 1502);
+        assert_eq!(points.iter().map(|it| it.totals.requests).sum::<i64>(), 101);
+    }
+}
+
+#[test]
+fn an_export_has_each_row_once_though_many_share_a_millisecond() {
+    let rig = Rig::new("1d");
+    rig.save(at(0), (0..4500).map(|n| row(at(0), "c", n)));
+    let input = |line: &str| line.parse::<serde_json::Value>().unwrap()["input_tokens"].as_u64();
+    assert!(rig.export(ExportFormat::Jsonl).lines().map(input).eq((0..4500).map(Some)));
+}
+
+#[test]
+fn no_cell_becomes_a_formula() {
+    let cases = [
+        ("=1+1", "'=1+1"),
+        (" @SUM(A1)", "' @SUM(A1)"),
+        ("\t-2", "\t'-2"),
+        ("a;+1", "a;'+1"),
+        ("a,\"b\"\n=c", "\"a,\"\"b\"\"\n'=c\""),
+        ("gpt-4", "gpt-4"),
+    ];
+    let rig = Rig::new("1d");
+    rig.save(at(0), cases.map(|(client, _)| row(at(0), client, 1)));
+    let csv = rig.export(ExportFormat::Csv);
+    for (_, cell) in cases {
+        let line =
+            format!("\n2026-03-02T00:00:00.000Z,,{cell},,,a,,,200,0,1,0,0,0,0,0.000003,false,");
+        assert!(csv.contains(&line), "{cell:?} in {csv}");
+    }
+}
+
+#[test]
+fn since_is_an_age_a_date_or_a_time() {
+    let cases = [
+        ("90m", -5400),
+        (" 7D ", -7 * DAY),
+        ("2w", -14 * DAY),
+        ("2026-03", -DAY),
+        ("2026-03-02", 0),
+        ("2026-03-02 01:00", HOUR),
+        ("2026-03-02T01:00:00+02:00", -HOUR),
+        ("99999w", -MIDNIGHT),
+        ("1900-01-01", -MIDNIGHT),
+    ];
+    for (text, seconds) in cases {
+        assert_eq!(parse_since(text, at(0)), Ok(at(seconds)), "{text}");
+    }
+    for text in ["", "7", "-1d", "nand", "soon", "2026-02-30"] {
+        assert!(parse_since(text, at(0)).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn callers_cannot_make_labels_without_end() {
+    let ledger = Rig::new("1d").ledger;
+    let record = |client: &str, model: &str, verdict| {
+        let attempt_log = vec![attempt("a", model, verdict, None)];
+        ledger.record(Row { attempt_log, ..row(at(0), client, 1) });
+    };
+    (0..300).for_each(|n| record("c", &format!("typo{n}"), "no_such_model"));
+    (0..3000).for_each(|n| record(&format!("c{n}"), &format!("m{n}"), "success"));
+    let text = ledger.metrics();
+    assert!(!text.contains("typo") && text.contains("\"m199\"") && !text.contains("\"m200\""));
+    let series = || text.lines().filter(|line| line.starts_with("keyweir_requests_total"));
+    assert_eq!(series().count(), 2001);
+    let counts = series().map(|line| line.rsplit_once(' ').unwrap().1.parse::<u32>().unwrap());
+    assert_eq!(counts.sum::<u32>(), 3300);
+}
+
+#[test]
+fn rows_that_cannot_wait_are_dropped_and_counted() {
+    let rig = Rig::new("1d");
+    let _unserved = rig.ledger.table(rig.config.clone(), rig.clock.clone());
+    (0..MOST_WAITING + 3).for_each(|_| rig.ledger.record(Row::default()));
+    assert_eq!(rig.ledger.health().dropped, 3);
+}
