@@ -134,6 +134,27 @@ provide_llama_server() {
 llama_build=9222
 make_llama() { conda_create "$1" "llama.cpp=$llama_build=cpu*"; }
 
+# Puts prometheus and promtool on PATH. Debian's packages are only unpacked, as installing them
+# would start a server on every interface.
+provide_prometheus() {
+  if have prometheus && have promtool; then return; fi
+  if ! have apt-get || ! cached prometheus make_prometheus; then
+    say "Missing: prometheus and promtool. Install them with your system's package manager."
+    return 1
+  fi
+  PATH=$tool/usr/bin:$PATH
+}
+
+make_prometheus() (
+  mkdir -p "$1" && cd "$1" || exit
+  # Installing nothing fetches the package lists.
+  apt-cache show prometheus &>/dev/null || locked apt apt_install
+  apt-get download -qq prometheus || exit
+  # Later releases of Debian have it in a package of its own.
+  apt-get download -qq promtool 2>/dev/null || true
+  for package in ./*.deb; do dpkg-deb --extract "$package" . && rm "$package" || exit; done
+)
+
 # Sets KEYWEIR_TEST_MODEL. Call provide_python first.
 provide_test_model() {
   cached "model-$(checksum "$root/scripts/make_test_model.py")" make_model || return
