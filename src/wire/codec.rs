@@ -150,6 +150,17 @@ pub trait UpstreamFormat: Sync {
 pub trait ReplyDecoder: Send + Sync {
     /// Takes one event, or a whole reply. What it doesn't know, it passes over.
     fn decode(&mut self, name: &str, data: Json<'_>, emit: &mut dyn FnMut(Event<'_>));
+
+    /// Whether the events that follow this one, and differ from it only in their piece of text,
+    /// may pass by this decoder and the format's relay: neither would change for them.
+    fn may_repeat(&self, _data: Json<'_>) -> bool {
+        false
+    }
+
+    /// A string field at the top of each event that differs every time, and means nothing.
+    fn padding(&self) -> &'static str {
+        ""
+    }
 }
 
 /// Writes one stream. It gets `start`, then blocks that never overlap, then `finish`.

@@ -38,6 +38,10 @@ impl ReplyDecoder for Decoder {
             _ => {}
         }
     }
+
+    fn may_repeat(&self, event: Json<'_>) -> bool {
+        event.get("type").word() == "content_block_delta"
+    }
 }
 
 impl Decoder {

@@ -52,6 +52,19 @@ impl ReplyDecoder for Decoder {
             None => {}
         }
     }
+
+    /// Which call a fragment with a name belongs to can depend on its arguments.
+    fn may_repeat(&self, chunk: Json<'_>) -> bool {
+        let mut fragments = chunk
+            .get("choices")
+            .items()
+            .flat_map(|choice| choice.get("delta").get("tool_calls").items());
+        fragments.all(|it| it.get("function").or(it.get("custom")).get("name").is_empty())
+    }
+
+    fn padding(&self) -> &'static str {
+        "obfuscation"
+    }
 }
 
 fn is_flat_error(chunk: Json<'_>) -> bool {

@@ -1,15 +1,20 @@
 //! Classifies the bytes of a JSON string a vector at a time. Bit `n` of a mask stands for byte `n`.
 
-use wide::u8x16;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x16, u8x64};
 
 pub const BLOCK: usize = 64;
+const LAST_CONTROL: u8 = 0x1F;
 const EVEN: u64 = 0x5555_5555_5555_5555;
 
 /// Where the first quote, backslash or control character is among the first 16 bytes.
 #[inline(always)]
 pub fn first_stop(bytes: &[u8]) -> Option<usize> {
-    let lanes = u8x16::from_array(*bytes.first_chunk()?);
-    let mask = (is_end(lanes) | is(lanes, b'\\')).to_bitmask();
+    let chunk = bytes.first_chunk()?;
+    let mask = dispatch!(Level::baseline(), simd => {
+        let lanes = u8x16::load_array_ref(simd, chunk);
+        (lanes.simd_eq(b'"') | lanes.simd_eq(b'\\') | lanes.simd_le(LAST_CONTROL)).to_bitmask()
+    });
     (mask != 0).then(|| mask.trailing_zeros() as usize)
 }
 
@@ -32,20 +37,15 @@ pub struct Marks {
 
 impl Blocks {
     #[inline(always)]
-    pub fn next(&mut self, bytes: &[u8]) -> Marks {
-        let mut padded = [b' '; BLOCK];
-        let block = bytes.first_chunk().unwrap_or_else(|| {
-            padded[..bytes.len()].copy_from_slice(bytes);
-            &padded
-        });
-        let (mut ends, mut backslashes, mut usual) = (0, 0, 0);
-        for (index, chunk) in block.as_chunks().0.iter().enumerate() {
-            let lanes = u8x16::from_array(*chunk);
-            let placed = |found: u8x16| u64::from(found.to_bitmask()) << (16 * index);
-            ends |= placed(is_end(lanes));
-            backslashes |= placed(is(lanes, b'\\'));
-            usual |= placed(is(lanes, b'n') | is(lanes, b't') | is(lanes, b'"'));
-        }
+    pub fn next<S: Simd>(&mut self, simd: S, bytes: &[u8]) -> Marks {
+        let lanes = match bytes.first_chunk() {
+            Some(block) => u8x64::load_array_ref(simd, block),
+            None => u8x64::load_array(simd, padded(bytes)),
+        };
+        let quotes = lanes.simd_eq(b'"');
+        let ends = (quotes | lanes.simd_le(LAST_CONTROL)).to_bitmask();
+        let usual = (quotes | lanes.simd_eq(b'n') | lanes.simd_eq(b't')).to_bitmask();
+        let backslashes = lanes.simd_eq(b'\\').to_bitmask();
         let escaping = every_other(backslashes & !self.carry);
         let escaped = escaping << 1 | std::mem::replace(&mut self.carry, escaping >> 63);
         Marks { ends: ends & !escaped, escaped, unusual: escaped & !(usual | backslashes) }
@@ -61,12 +61,8 @@ fn every_other(runs: u64) -> u64 {
     (from_even & EVEN) | (runs & !from_even & !EVEN)
 }
 
-#[inline(always)]
-fn is(lanes: u8x16, byte: u8) -> u8x16 {
-    lanes.simd_eq(u8x16::splat(byte))
-}
-
-#[inline(always)]
-fn is_end(lanes: u8x16) -> u8x16 {
-    is(lanes, b'"') | lanes.min(u8x16::splat(0x1F)).simd_eq(lanes)
+fn padded(bytes: &[u8]) -> [u8; BLOCK] {
+    let mut block = [b' '; BLOCK];
+    block[..bytes.len()].copy_from_slice(bytes);
+    block
 }

@@ -4,6 +4,7 @@
 //! all work on those spans, so text that is only carried is never unescaped, and a number keeps
 //! its digits.
 
+mod document;
 mod edit;
 mod lanes;
 mod scan;
@@ -11,8 +12,9 @@ mod text;
 mod value;
 mod write;
 
+pub use document::Document;
 pub use edit::Edits;
-pub use scan::{Tape, mend_surrogates};
+pub use scan::Tape;
 pub use text::Text;
 pub use value::Json;
 pub use write::{Null, Raw, Writer};

@@ -1,7 +1,9 @@
 //! The scanner: checks a JSON document and lists its values in a flat, reusable tape.
 
-use super::Json;
+use fearless_simd::{Level, Simd, dispatch};
+
 use super::lanes::{BLOCK, Blocks, Marks, first_stop};
+use super::{Json, Text};
 
 const MAX_DEPTH: usize = 256;
 /// Bounds the tape at 64 MiB.
@@ -47,25 +49,45 @@ pub struct Tape {
 impl Tape {
     /// Checks `source` and returns its root value.
     pub fn parse<'a>(&'a mut self, source: &'a [u8]) -> Result<Json<'a>, SyntaxError> {
-        let text = simdutf8::compat::from_utf8(source)
-            .map_err(|error| SyntaxError { problem: "invalid UTF-8", at: error.valid_up_to() })?;
-        self.nodes.clear();
-        self.saw_surrogate = false;
-        self.nodes.reserve(USUAL_VALUES);
-        let mut scanner = Scanner { source, tape: self, error: SyntaxError::default() };
-        scanner.document().ok_or(scanner.error)?;
-        Ok(Json::new(text, &self.nodes))
+        let text = utf8(source)?;
+        self.scan(text)?;
+        Ok(self.root(text))
     }
 
-    /// The root of `source`, which must be what was last parsed.
-    pub fn root<'a>(&'a self, source: &'a [u8]) -> Json<'a> {
-        simdutf8::basic::from_utf8(source).map_or(Json::ABSENT, |text| Json::new(text, &self.nodes))
+    pub(super) fn scan(&mut self, text: &str) -> Result<(), SyntaxError> {
+        self.nodes.reserve(USUAL_VALUES.saturating_sub(self.nodes.len()));
+        let mut scanner = self.begin(text.as_bytes());
+        scanner.document().ok_or(scanner.error)
+    }
+
+    /// Checks the string that `source` starts with. Returns its inside, and what follows it.
+    #[inline]
+    pub fn string<'a>(&mut self, source: &'a [u8]) -> Option<(Text<'a>, &'a [u8])> {
+        source.first().filter(|first| **first == b'"')?;
+        let (string, rest) = source.split_at(self.begin(source).string(0)?);
+        Some((Text::escaped(str::from_utf8(&string[1..string.len() - 1]).ok()?), rest))
+    }
+
+    fn begin<'a>(&'a mut self, source: &'a [u8]) -> Scanner<'a> {
+        self.nodes.clear();
+        self.saw_surrogate = false;
+        Scanner { source, tape: self, error: SyntaxError::default() }
+    }
+
+    /// The root of `text`, which must be what was last scanned.
+    pub(super) fn root<'a>(&'a self, text: &'a str) -> Json<'a> {
+        Json::new(text, &self.nodes)
     }
 
     /// Whether the last document has an escaped surrogate, paired or not.
-    pub fn saw_surrogate(&self) -> bool {
+    pub(super) fn saw_surrogate(&self) -> bool {
         self.saw_surrogate
     }
+}
+
+pub(super) fn utf8(source: &[u8]) -> Result<&str, SyntaxError> {
+    simdutf8::compat::from_utf8(source)
+        .map_err(|error| SyntaxError { problem: "invalid UTF-8", at: error.valid_up_to() })
 }
 
 /// Each step takes a position and returns the one after what it has read, so that the position
@@ -175,12 +197,17 @@ impl Scanner<'_> {
         }
     }
 
-    /// Nearly all of a prompt's bytes are in these.
+    /// Nearly all of a prompt's bytes are in these, so they get the widest vectors that the CPU has.
     fn long_string(&mut self, start: usize) -> Option<usize> {
+        dispatch!(Level::new(), simd => self.string_blocks(simd, start))
+    }
+
+    #[inline(always)]
+    fn string_blocks<S: Simd>(&mut self, simd: S, start: usize) -> Option<usize> {
         let source = self.source;
         let (mut blocks, mut escapes) = (Blocks::default(), 0);
         for block in (start + 1..source.len()).step_by(BLOCK) {
-            let Marks { ends, escaped, mut unusual } = blocks.next(&source[block..]);
+            let Marks { ends, escaped, mut unusual } = blocks.next(simd, &source[block..]);
             let inside = ends.wrapping_sub(1) & !ends;
             escapes |= escaped & inside;
             unusual &= inside;
@@ -246,23 +273,4 @@ pub(super) fn code_unit(bytes: &[u8]) -> Option<u16> {
     digits
         .iter()
         .try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16))
-}
-
-/// Replaces each half of a surrogate pair that stands alone with U+FFFD. No value moves.
-///
-/// Agents cut tool output by UTF-16 units, and providers refuse what that leaves.
-pub fn mend_surrogates(document: &mut [u8]) {
-    let mut at = 0;
-    while let Some(found) = document.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
-        at += found;
-        match code_unit(&document[at..]) {
-            Some(0xD800..0xDC00)
-                if matches!(code_unit(&document[at + 6..]), Some(0xDC00..0xE000)) =>
-            {
-                at += 12
-            }
-            Some(0xD800..0xE000) => document[at..at + 6].copy_from_slice(b"\\ufffd"),
-            _ => at += 2,
-        }
-    }
 }

@@ -87,11 +87,11 @@ fn a_splice_leaves_every_other_byte() {
 
 #[test]
 fn half_a_surrogate_pair_becomes_a_replacement_character() {
-    let mut bytes = br#"["\ud83d\ude00 \ud83d \\ud83d \ude00\ud83d"]"#.to_vec();
+    let bytes = br#"["\ud83d\ude00 \ud83d \\ud83d \ude00\ud83d"]"#.to_vec();
     let expected = "😀 \u{fffd} \\ud83d \u{fffd}\u{fffd}";
     assert_eq!(Tape::default().parse(&bytes).unwrap().first().string().unwrap(), expected);
-    mend_surrogates(&mut bytes);
-    assert_eq!(serde_json::from_slice::<Value>(&bytes).unwrap(), json!([expected]));
+    let mended = Document::parse(bytes.into()).unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(mended.bytes()).unwrap(), json!([expected]));
 }
 
 #[test]

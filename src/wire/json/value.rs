@@ -1,8 +1,8 @@
 //! A cheap handle on one value of a scanned document.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::ops::Range;
+use std::{fmt, ptr};
 
 use super::Text;
 use super::scan::{Kind, Node};
@@ -189,6 +189,15 @@ impl<'a> Json<'a> {
     #[inline]
     pub fn get(self, name: &str) -> Self {
         self.entry(name).map_or(Self::ABSENT, |(_, value)| value)
+    }
+
+    /// Where in this value the string lies, with its quotes, that `text` was borrowed from.
+    pub fn place_of(self, text: &Text<'_>) -> Option<Range<usize>> {
+        let is_it =
+            |string: &Self| string.inside_quotes().is_some_and(|it| ptr::eq(it, text.raw()));
+        let mut values = self.nodes.chunks(1).map(|node| Self::new(self.source, node));
+        let (found, start) = (values.find(is_it)?.span(), self.span().start);
+        Some(found.start - start..found.end - start)
     }
 
     /// The value without white space between its tokens.

@@ -35,6 +35,14 @@ impl ReplyDecoder for Decoder {
             end(line, emit);
         }
     }
+
+    fn may_repeat(&self, _: Json<'_>) -> bool {
+        true
+    }
+
+    fn padding(&self) -> &'static str {
+        "created_at"
+    }
 }
 
 impl Decoder {

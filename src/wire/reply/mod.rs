@@ -5,22 +5,22 @@
 
 mod brackets;
 mod collect;
+mod events;
 mod keep;
 mod output;
 mod overlap;
 mod progress;
 mod sequence;
+mod stencil;
 mod think;
 mod translation;
 
 pub use output::{Audience, Output};
 pub use progress::{Progress, ReplyError};
 
+use self::events::Events;
 use super::Format;
-use super::codec::{ReplyDecoder, UpstreamFormat};
-use super::framing::{Deframer, Frame, MAX_EVENT, starts_message};
-use super::json::{Json, Tape};
-use super::neutral::Event;
+use super::framing::{Deframer, MAX_EVENT, starts_message};
 
 /// Reads one attempt's reply into an [`Output`].
 pub struct ReplyReader {
@@ -38,23 +38,9 @@ enum Body {
     Whole(Vec<u8>),
 }
 
-struct Events {
-    decoder: Box<dyn ReplyDecoder>,
-    upstream: &'static dyn UpstreamFormat,
-    tape: Tape,
-    progress: Progress,
-}
-
 impl ReplyReader {
     pub fn new(format: Format, verbatim: bool) -> Self {
-        let upstream = format.upstream();
-        let events = Events {
-            decoder: upstream.decoder(),
-            upstream,
-            tape: Tape::default(),
-            progress: Progress::default(),
-        };
-        Self { verbatim, body: Body::Unknown, events }
+        Self { verbatim, body: Body::Unknown, events: Events::new(format.upstream()) }
     }
 
     pub fn progress(&self) -> &Progress {
@@ -113,63 +99,5 @@ impl ReplyReader {
         events.progress.end();
         output.finish_if_done(&mut events.progress);
         events.progress.error().map_or(Ok(()), |error| Err(error.clone()))
-    }
-}
-
-impl Events {
-    fn take(&mut self, frame: Frame<'_>, output: &mut Output) {
-        if self.progress.is_over() {
-            return;
-        }
-        let name = str::from_utf8(frame.name).unwrap_or_default();
-        match self.tape.parse(frame.data) {
-            Ok(data) => {
-                decode(self.upstream, &mut *self.decoder, name, data, &mut self.progress, output)
-            }
-            Err(_) if frame.data == b"[DONE]" => self.progress.note(&Event::Done),
-            Err(_) if name == "error" => {
-                self.progress.note(&Event::Error(&String::from_utf8_lossy(frame.data)));
-            }
-            Err(_) => {
-                let marker =
-                    memchr::memmem::find(frame.data, self.upstream.arguments_field().as_bytes());
-                self.progress.skip_event(marker.is_some());
-            }
-        }
-        output.finish_if_done(&mut self.progress);
-    }
-
-    fn take_whole(&mut self, body: &[u8], verbatim: bool, output: &mut Output) {
-        match self.tape.parse(body) {
-            Ok(reply) if reply.is_object() => {
-                if verbatim {
-                    output.relay_whole();
-                }
-                decode(self.upstream, &mut *self.decoder, "", reply, &mut self.progress, output);
-            }
-            _ => Deframer::sniff(b'{').feed(body, &mut |frame| self.take(frame, output)),
-        }
-    }
-}
-
-fn decode(
-    upstream: &dyn UpstreamFormat,
-    decoder: &mut dyn ReplyDecoder,
-    name: &str,
-    data: Json<'_>,
-    progress: &mut Progress,
-    output: &mut Output,
-) {
-    decoder.decode(name, data, &mut |event| {
-        if let Event::Start { id, .. } = &event
-            && upstream.stores_replies()
-        {
-            output.note_issued(id);
-        }
-        progress.note(&event);
-        output.event(event, progress);
-    });
-    if progress.error().is_none() {
-        output.frame(name, data);
     }
 }

@@ -162,8 +162,9 @@ impl Output {
         self.way = Way::RelayWhole;
     }
 
-    /// Takes a frame after its events.
-    pub(super) fn frame(&mut self, name: &str, data: Json<'_>) {
+    /// Takes a frame after its events. If it is relayed, returns what was written for it.
+    pub(super) fn frame(&mut self, name: &str, data: Json<'_>) -> Option<&[u8]> {
+        let start = self.out.len();
         match &mut self.way {
             Way::RelayStream(relay) => relay.event(name, data, &mut self.out),
             Way::RelayWhole => {
@@ -171,8 +172,14 @@ impl Output {
                 self.audience.client.mend_reply(data, &mut edits);
                 edits.apply(data, &mut self.out);
             }
-            Way::Undecided | Way::Translate(_) => {}
+            Way::Undecided | Way::Translate(_) => return None,
         }
+        self.out.as_bytes().get(start..)
+    }
+
+    /// Takes a frame as the relay would have written it.
+    pub(super) fn copy(&mut self, parts: [&[u8]; 3]) {
+        parts.iter().for_each(|part| _ = self.out.raw(part));
     }
 
     pub(super) fn event(&mut self, event: Event<'_>, progress: &mut Progress) {

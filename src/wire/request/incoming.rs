@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{Gauge, Prompt, read};
 use crate::wire::codec::{ClientFormat, Glance};
-use crate::wire::json::{Json, Tape, Text, mend_surrogates};
+use crate::wire::json::{Document, Json, Text};
 use crate::wire::{Fault, FaultKind, Memory};
 
 pub struct Incoming {
@@ -19,8 +19,8 @@ pub struct Incoming {
     pub input_tokens: u64,
     /// The same for every turn of one conversation.
     pub conversation: u64,
-    pub(super) body: Bytes,
-    tape: Tape,
+    /// `None` once it has been released.
+    body: Option<Document>,
     keyed_state: Option<Text<'static>>,
 }
 
@@ -40,11 +40,11 @@ impl Incoming {
         body: Bytes,
         glance: impl for<'a> FnOnce(Json<'a>) -> Result<Glance<'a>, Fault>,
     ) -> Result<Self, Fault> {
-        let mut body = if body.starts_with("\u{FEFF}".as_bytes()) { body.slice(3..) } else { body };
-        let mut tape = Tape::default();
-        let root = tape.parse(&body).map_err(|error| {
+        let body = if body.starts_with("\u{FEFF}".as_bytes()) { body.slice(3..) } else { body };
+        let body = Document::parse(body).map_err(|error| {
             Fault::new(FaultKind::Invalid, format!("the request body is not valid JSON: {error}"))
         })?;
+        let root = body.root();
         refuse_ambiguity(root)?;
         let glance = glance(root)?;
         let named = || glance.model.string().map(|name| name.trim().to_owned());
@@ -54,11 +54,6 @@ impl Incoming {
         let Glance { stream, wants_usage, max_tokens, .. } = glance;
         let (prompt, conversation) = (Prompt::measure(root), conversation(&glance));
         let keyed_state = client.keyed_state(root).filled_text().map(Text::into_owned);
-        if tape.saw_surrogate() {
-            let mut bytes = Vec::from(body);
-            mend_surrogates(&mut bytes);
-            body = bytes.into();
-        }
         Ok(Self {
             client,
             model,
@@ -68,8 +63,7 @@ impl Incoming {
             prompt,
             input_tokens: Gauge::default().tokens(&prompt),
             conversation,
-            body,
-            tape,
+            body: Some(body),
             keyed_state,
         })
     }
@@ -80,16 +74,20 @@ impl Incoming {
     }
 
     pub fn size(&self) -> usize {
-        self.body.len()
+        self.body.as_ref().map_or(0, |body| body.bytes().len())
     }
 
     /// Frees the body, once no further attempt can need it.
     pub fn release(&mut self) {
-        (self.body, self.tape, self.keyed_state) = Default::default();
+        (self.body, self.keyed_state) = Default::default();
     }
 
     pub(super) fn root(&self) -> Json<'_> {
-        self.tape.root(&self.body)
+        self.body.as_ref().map_or(Json::ABSENT, Document::root)
+    }
+
+    pub(super) fn bytes(&self) -> Bytes {
+        self.body.as_ref().map(|body| body.bytes().clone()).unwrap_or_default()
     }
 }
 

@@ -116,9 +116,9 @@ impl Incoming {
         let (root, mut edits) = (self.root(), Edits::default());
         edit(root, &mut edits);
         if edits.is_empty() {
-            return self.body.clone();
+            return self.bytes();
         }
-        let mut out = Writer::with_capacity(self.body.len() + 256);
+        let mut out = Writer::with_capacity(self.size() + 256);
         edits.apply(root, &mut out);
         out.take()
     }
@@ -149,7 +149,7 @@ impl Incoming {
         if request.messages.is_empty() {
             return Err(Fault::new(FaultKind::Invalid, "the request has no message with content"));
         }
-        let mut out = Writer::with_capacity(self.body.len() + self.body.len() / 16 + 512);
+        let mut out = Writer::with_capacity(self.size() + self.size() / 16 + 512);
         upstream.encode(&request, to, &mut out, dropped)?;
         Ok((out.take(), aliases))
     }

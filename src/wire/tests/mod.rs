@@ -17,6 +17,7 @@ mod gemini_requests;
 mod ollama;
 mod properties;
 mod reasoning;
+mod repetition;
 mod responses;
 mod resume;
 mod snapshots;

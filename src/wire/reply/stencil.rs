@@ -1,0 +1,114 @@
+//! Recognises an event that is the one before it with other text, as most of a stream's are.
+//!
+//! Comparing it with that one, and checking only the text, reads every byte at a fraction of the
+//! cost of scanning and decoding it.
+
+use std::ops::Range;
+
+use crate::wire::framing::Frame;
+use crate::wire::json::{Json, Tape, Text};
+use crate::wire::neutral::Event;
+
+/// Each open stream keeps one event of up to this size.
+const MAX_STENCIL: usize = 2048;
+
+/// What an event's one piece of text is.
+#[derive(Clone, Copy)]
+pub enum Piece {
+    Text,
+    Reasoning,
+    Arguments { call: usize },
+}
+
+impl Piece {
+    /// The piece that `event` is, and the string of `data` that it was taken from.
+    pub fn find(event: &Event<'_>, data: Json<'_>) -> Option<(Self, Range<usize>)> {
+        let (piece, text) = match event {
+            Event::Text(text) => (Self::Text, text),
+            Event::Reasoning(text) => (Self::Reasoning, text),
+            Event::Arguments { call, piece } => (Self::Arguments { call: *call }, piece),
+            _ => return None,
+        };
+        let is_usable = !text.is_empty() && data.raw().len() <= MAX_STENCIL;
+        Some((piece, is_usable.then(|| data.place_of(text))??))
+    }
+
+    fn with(self, text: Text<'_>) -> Event<'_> {
+        match self {
+            Self::Text => Event::Text(text),
+            Self::Reasoning => Event::Reasoning(text),
+            Self::Arguments { call } => Event::Arguments { call, piece: text },
+        }
+    }
+}
+
+/// An event with holes where its text and its padding were.
+#[derive(Default)]
+pub struct Stencil {
+    /// `None` while there is no stencil.
+    piece: Option<Piece>,
+    name: Vec<u8>,
+    /// The event's data or, if it was relayed, all that was written for it.
+    bytes: Vec<u8>,
+    data: Range<usize>,
+    is_relayed: bool,
+    /// In order, as places in the data, each with whether it is the text.
+    holes: Vec<(Range<usize>, bool)>,
+}
+
+/// An event that gave nothing but one piece of text.
+pub struct Sample<'a> {
+    pub name: &'a str,
+    pub data: Json<'a>,
+    pub piece: (Piece, Range<usize>),
+    pub padding: Json<'a>,
+    /// What the relay wrote for it, if it is being relayed.
+    pub relayed: Option<&'a [u8]>,
+}
+
+impl Stencil {
+    /// Any other event may change what the next ones mean.
+    pub fn forget(&mut self) {
+        self.piece = None;
+    }
+
+    pub fn cut(&mut self, Sample { name, data, piece: (piece, text), padding, relayed }: Sample) {
+        let raw = data.raw().as_bytes();
+        let bytes = relayed.unwrap_or(raw);
+        // An event that the relay has mended isn't there, and those like it need mending too.
+        let end = bytes.trim_ascii_end();
+        let Some(before) = end.strip_suffix(raw) else { return };
+        self.data = before.len()..end.len();
+        (self.piece, self.is_relayed) = (Some(piece), relayed.is_some());
+        name.as_bytes().clone_into(&mut self.name);
+        bytes.clone_into(&mut self.bytes);
+        let padding = padding.text().and_then(|padding| data.place_of(&padding));
+        self.holes.clear();
+        self.holes.extend([(text, true)].into_iter().chain(padding.map(|place| (place, false))));
+        self.holes.sort_unstable_by_key(|(place, _)| place.start);
+    }
+
+    /// What `frame` says, if it fits.
+    #[inline]
+    pub fn read<'a>(&self, frame: Frame<'a>, tape: &mut Tape) -> Option<Event<'a>> {
+        let piece = self.piece.filter(|_| frame.name == self.name)?;
+        let data = &self.bytes[self.data.clone()];
+        let (mut rest, mut compared, mut text) = (frame.data, 0, Text::EMPTY);
+        for (place, is_text) in &self.holes {
+            let string;
+            (string, rest) = tape.string(rest.strip_prefix(&data[compared..place.start])?)?;
+            compared = place.end;
+            if *is_text {
+                text = string;
+            }
+        }
+        // Decoders take an empty string for none.
+        (rest == &data[compared..] && !text.is_empty()).then(|| piece.with(text))
+    }
+
+    /// What the relay would write for a frame that fits.
+    pub fn relayed<'a>(&'a self, frame: Frame<'a>) -> Option<[&'a [u8]; 3]> {
+        let Self { bytes, data, .. } = self;
+        self.is_relayed.then(|| [&bytes[..data.start], frame.data, &bytes[data.end..]])
+    }
+}
