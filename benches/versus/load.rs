@@ -1,81 +1,67 @@
 //! The load generator: one run of one row against one proxy.
 
-use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::Result;
-use crate::http::Connection;
+use crate::client::{Call, Client};
 use crate::mock::{Mock, PROVIDER_KEY};
-use crate::proxy::{CLIENT_KEY, Running};
-use crate::replies::{PACE, Reply};
-use crate::requests::Format;
-use crate::rows::{Load, Row};
+use crate::proxy::{Running, bearer};
+use crate::requests::{Format, Request};
+use crate::rows::{Job, Load};
+use crate::sample::{Figure, Sample};
 
+const CONNECTIONS: usize = 32;
 const WARM_UP: Duration = Duration::from_millis(250);
 const WINDOW: Duration = Duration::from_secs(1);
 /// Paced streams start evenly over this time, so that their events don't come in waves.
 const RAMP: Duration = Duration::from_millis(503);
 /// A paced stream has fallen behind when one of its events is this late.
 const BEHIND: Duration = Duration::from_millis(250);
+/// How long a proxy has to give memory back.
+const SETTLE: Duration = Duration::from_secs(12);
 const GIVE_UP: Duration = Duration::from_secs(60);
 
-pub struct Sample {
-    /// The first is the row's headline, by which runs are ranked and the target is judged.
-    pub figures: Vec<Figure>,
-    /// A proxy that falls behind handles events in batches, so its CPU looks better than it is.
-    pub fell_behind: bool,
-}
-
-pub struct Figure {
-    pub name: &'static str,
-    pub value: f64,
-}
-
-impl Sample {
-    /// Beaten by every real sample.
-    pub const NONE: Self = Self { figures: Vec::new(), fell_behind: true };
-
-    fn of<const N: usize>(figures: [(&'static str, f64); N]) -> Self {
-        let figures = figures.map(|(name, value)| Figure { name, value }).into();
-        Self { figures, fell_behind: false }
-    }
-
-    pub fn beats(&self, other: &Self) -> bool {
-        let rank = |sample: &Self| {
-            let headline = sample.figures.first();
-            (sample.fell_behind, headline.map_or(f64::INFINITY, |figure| figure.value))
-        };
-        rank(self) < rank(other)
-    }
-}
-
-pub async fn measure(row: &Row, proxy: &Running, mock: &Mock) -> Result<Sample> {
-    let format = if proxy.translates { row.client } else { Format::Chat };
-    let call = Call::new(row, format, proxy.address, CLIENT_KEY);
+pub async fn measure(job: &Job, proxy: &Running, mock: &Mock) -> Result<Sample> {
+    let format = if proxy.translates { job.client } else { Format::Chat };
+    let call = Call::new(job, format, proxy.address, &proxy.credentials);
+    let direct = || Call::new(job, Format::Chat, mock.address, &bearer(PROVIDER_KEY));
+    let small = || {
+        let job = Job { request: Request::SMALL, ..*job };
+        Call::new(&job, format, proxy.address, &proxy.credentials)
+    };
     let run = async {
-        match row.load {
-            Load::Busy { connections } => busy(&call, proxy, connections).await,
+        match job.load {
+            Load::Busy => busy(&call, proxy).await,
+            Load::Weighed => weighed(&call, proxy).await,
             Load::Paced { streams } => paced(&call, proxy, streams).await,
             Load::Held { streams } => held(&call, proxy, mock, streams).await,
-            Load::Single => {
-                single(&call, &Call::new(row, Format::Chat, mock.address, PROVIDER_KEY)).await
-            }
+            Load::Released { streams } => released(&call, proxy, mock, streams).await,
+            Load::Single => single(&call, &direct()).await,
+            Load::Lone => lone(&call, &direct(), &small(), proxy).await,
+            Load::Neighbour => neighbour(&call, &small()).await,
         }
     };
     timeout(GIVE_UP, run).await.map_err(|_| format!("the run took over {GIVE_UP:?}"))?
 }
 
-async fn busy(call: &Call, proxy: &Running, connections: usize) -> Result<Sample> {
-    let clients = call.connect_many(connections).await?;
-    let clients = repeat(clients, WARM_UP).await?.0;
+async fn busy(call: &Call, proxy: &Running) -> Result<Sample> {
+    let clients = call.connect_many(CONNECTIONS).await?;
+    let clients = repeat(clients, proxy.warm_up.max(WARM_UP)).await?.0;
     let before = proxy.process.cpu()?;
     let (_still_open, requests) = repeat(clients, WINDOW).await?;
     let cpu = proxy.process.cpu()? - before;
     Ok(Sample::of([("CPU µs/request", micros(cpu) / requests as f64)]))
+}
+
+async fn weighed(call: &Call, proxy: &Running) -> Result<Sample> {
+    let before = proxy.process.reset_peak()?;
+    let mut sample = busy(call, proxy).await?;
+    let value = (proxy.process.peak_kib()? - before) / 1024.0;
+    sample.figures.push(Figure { name: "peak growth, MiB", value });
+    Ok(sample)
 }
 
 /// Keeps every client busy for a time, and counts the requests.
@@ -136,34 +122,66 @@ async fn held(call: &Call, proxy: &Running, mock: &Mock, streams: usize) -> Resu
     Ok(Sample::of([("KiB/stream", grown / streams as f64)]))
 }
 
-/// Requests through the proxy alternate with requests straight to the mock. What the proxy
-/// adds is the difference between the same percentile of the two.
+async fn released(call: &Call, proxy: &Running, mock: &Mock, streams: usize) -> Result<Sample> {
+    let before = proxy.process.memory_kib()?;
+    let mut sample = held(call, proxy, mock, streams).await?;
+    sleep(SETTLE).await;
+    let value = (proxy.process.memory_kib()? - before) / streams as f64;
+    sample.figures.push(Figure { name: "KiB/stream after", value });
+    Ok(sample)
+}
+
 async fn single(proxied: &Call, direct: &Call) -> Result<Sample> {
-    let mut clients = [proxied.connect().await?, direct.connect().await?];
-    let mut times = [Vec::new(), Vec::new()];
-    let warm = Instant::now() + WARM_UP;
-    while Instant::now() < warm + WINDOW {
+    let [proxied, direct] = time_by_turns([proxied, direct]).await?;
+    Ok(Sample::of([
+        ("round trip p50, µs", proxied.p50),
+        ("round trip p99, µs", proxied.p99),
+        ("added p50, µs", proxied.p50 - direct.p50),
+    ]))
+}
+
+async fn lone(proxied: &Call, direct: &Call, small: &Call, proxy: &Running) -> Result<Sample> {
+    small.connect().await?.round_trip().await?;
+    let (before, size_kib) = (proxy.process.reset_peak()?, proxied.message.len() as f64 / 1024.0);
+    let [proxied, direct] = time_by_turns([proxied, direct]).await?;
+    Ok(Sample::of([
+        ("added p50, ms", (proxied.p50 - direct.p50) / 1000.0),
+        ("peak growth ÷ size", (proxy.process.peak_kib()? - before) / size_kib),
+    ]))
+}
+
+async fn neighbour(large: &Call, small: &Call) -> Result<Sample> {
+    let ([_], [small]) = tokio::try_join!(time_by_turns([large]), time_by_turns([small]))?;
+    Ok(Sample::of([("round trip p99, ms", small.p99 / 1000.0)]))
+}
+
+/// In microseconds.
+struct Percentiles {
+    p50: f64,
+    p99: f64,
+}
+
+/// Makes the calls by turns, one at a time, each on a connection of its own.
+async fn time_by_turns<const N: usize>(calls: [&Call; N]) -> Result<[Percentiles; N]> {
+    let mut clients = Vec::new();
+    for call in calls {
+        clients.push(call.connect().await?);
+        // The mock reads a request in full only the first time.
+        call.connect().await?.round_trip().await?;
+    }
+    let (mut times, warm) = ([const { Vec::new() }; N], Instant::now() + WARM_UP);
+    while Instant::now() < warm + WINDOW || times.iter().any(Vec::is_empty) {
         let counts = Instant::now() >= warm;
         for (client, times) in clients.iter_mut().zip(&mut times) {
             let time = client.round_trip().await?;
             times.extend(counts.then_some(time));
         }
     }
-    let [proxied, direct] = times.map(|mut times| {
+    Ok(times.map(|mut times| {
         times.sort();
-        move |percent: usize| times.get(times.len() * percent / 100).copied().map(micros)
-    });
-    let [Some(p50), Some(p99), Some(direct_p50), Some(direct_p99)] =
-        [proxied(50), proxied(99), direct(50), direct(99)]
-    else {
-        return Err("no request began within the measured time".into());
-    };
-    Ok(Sample::of([
-        ("round trip p50, µs", p50),
-        ("round trip p99, µs", p99),
-        ("added p50, µs", p50 - direct_p50),
-        ("added p99, µs", p99 - direct_p99),
-    ]))
+        let at = |percent| micros(times[times.len() * percent / 100]);
+        Percentiles { p50: at(50), p99: at(99) }
+    }))
 }
 
 /// Runs the jobs at once, and stops at the first failure.
@@ -180,83 +198,4 @@ async fn together<T: Send + 'static>(
 
 fn micros(time: Duration) -> f64 {
     time.as_secs_f64() * 1e6
-}
-
-/// A request, where it goes, and what must come back.
-#[derive(Clone)]
-struct Call {
-    address: SocketAddr,
-    message: Arc<[u8]>,
-    format: Format,
-    reply: Reply,
-}
-
-impl Call {
-    fn new(row: &Row, format: Format, address: SocketAddr, key: &str) -> Self {
-        let message = row.request.message(format, row.reply != Reply::Whole, key).into();
-        Self { address, message, format, reply: row.reply }
-    }
-
-    async fn connect(&self) -> Result<Client> {
-        Ok(Client { connection: Connection::open(self.address).await?, call: self.clone() })
-    }
-
-    async fn connect_many(&self, count: usize) -> Result<Vec<Client>> {
-        let mut clients = Vec::new();
-        for _ in 0..count {
-            clients.push(self.connect().await?);
-        }
-        Ok(clients)
-    }
-}
-
-struct Client {
-    connection: Connection,
-    call: Call,
-}
-
-impl Client {
-    /// Sends the request, and reads the head of a good reply.
-    async fn begin(&mut self) -> Result<()> {
-        let connection = &mut self.connection;
-        connection.send(&self.call.message).await?;
-        connection.read_head().await?;
-        if connection.start_line().starts_with("HTTP/1.1 200") {
-            return Ok(());
-        }
-        connection.read_body().await?;
-        let body = String::from_utf8_lossy(&connection.body);
-        Err(format!("{}: {body}", connection.start_line()).into())
-    }
-
-    fn check(&self) -> Result<Vec<usize>> {
-        self.call.reply.check(self.call.format, &self.connection.body)
-    }
-
-    /// One checked exchange, and how long it took without the check.
-    async fn round_trip(&mut self) -> Result<Duration> {
-        let start = Instant::now();
-        self.begin().await?;
-        self.connection.read_body().await?;
-        let time = start.elapsed();
-        self.check()?;
-        Ok(time)
-    }
-
-    /// One checked paced stream, and how far behind its schedule the latest word came.
-    async fn follow(&mut self) -> Result<Duration> {
-        let start = Instant::now();
-        self.begin().await?;
-        let mut arrivals = Vec::new();
-        while self.connection.read_piece().await? {
-            arrivals.push((self.connection.body.len(), start.elapsed()));
-        }
-        let mut worst = Duration::ZERO;
-        for (n, offset) in (0..).zip(self.check()?) {
-            let piece = arrivals.partition_point(|&(length, _)| length < offset);
-            let (_, time) = arrivals.get(piece).ok_or("the stream came as one body")?;
-            worst = worst.max(time.saturating_sub(PACE * n));
-        }
-        Ok(worst)
-    }
 }

@@ -1,15 +1,19 @@
 //! keyweir beside nginx: the same mock provider, the same load, and every reply checked.
 //! `scripts/bench` runs this, and `docs/performance.md` has the method.
 
+mod chart;
+mod client;
 mod http;
 mod load;
 mod mock;
+mod peers;
 mod process;
 mod proxy;
 mod replies;
 mod report;
 mod requests;
 mod rows;
+mod sample;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -17,10 +21,12 @@ use std::process::ExitCode;
 use clap::Parser;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::load::Sample;
 use crate::mock::Mock;
+use crate::peers::Peer;
 use crate::proxy::Proxy;
-use crate::rows::{ROWS, Row};
+use crate::report::Outcome;
+use crate::rows::{FURTHER, GROWTH, HEADLINE, Job, Load, Row};
+use crate::sample::Sample;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -29,7 +35,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 #[command(bin_name = "scripts/bench")]
 struct Options {
     /// The rows to measure [default: all]
-    #[arg(value_parser = ROWS.map(|row| row.name))]
+    #[arg(value_parser = HEADLINE.iter().chain(&FURTHER).chain(&GROWTH).map(|row| row.name).collect::<Vec<_>>())]
     rows: Vec<String>,
     /// Measure this binary, instead of the one built from this tree
     #[arg(long, value_name = "PATH")]
@@ -37,6 +43,12 @@ struct Options {
     /// Runs of each program on each row, of which the best counts
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
+    /// Install smg, LiteLLM and Portkey, and measure them too, with no network but loopback
+    #[arg(long)]
+    peers: bool,
+    /// Draw the first table in this SVG file
+    #[arg(long, value_name = "PATH")]
+    chart: Option<PathBuf>,
     /// Cargo adds this flag.
     #[arg(long, hide = true)]
     bench: bool,
@@ -62,43 +74,77 @@ async fn compare(options: Options) -> Result<bool> {
 
     let caller = std::env::var_os("KEYWEIR_BENCH_CWD").map(PathBuf::from).unwrap_or_default();
     let binary = options.keyweir.unwrap_or_else(|| env!("CARGO_BIN_EXE_keyweir").into());
-    let proxies = [Proxy::Nginx, Proxy::Keyweir(std::path::absolute(caller.join(binary))?)];
+    let keyweir = Proxy::Keyweir(std::path::absolute(caller.join(binary))?);
+    let mut peers = Vec::new();
+    if options.peers {
+        let installed = std::env::var_os("KEYWEIR_BENCH_PEERS").ok_or("run scripts/bench")?;
+        peers.extend(Peer::ALL.map(|peer| Proxy::Peer(peer, installed.clone().into())));
+    }
 
-    report::heading(options.runs)?;
-    let mut met = true;
-    for row in &ROWS {
-        if options.rows.is_empty() || options.rows.iter().any(|name| name == row.name) {
-            let [nginx, keyweir] = best_runs(row, &proxies, options.runs).await?;
-            met &= report::row(row, &nginx, &keyweir);
+    report::machine(options.runs)?;
+    let is_chosen =
+        |row: &&Row| options.rows.is_empty() || options.rows.iter().any(|it| it == row.name);
+    let (mut met, mut chart) = (true, options.chart);
+    for (rows, floor, peers) in
+        [(&HEADLINE[..], "nginx", &peers[..]), (&FURTHER, "nginx", &[]), (&GROWTH, "usual", &[])]
+    {
+        let mut outcomes = Vec::new();
+        for row in rows.iter().filter(is_chosen) {
+            if outcomes.is_empty() {
+                report::heading(floor, &peers.iter().map(Proxy::name).collect::<Vec<_>>());
+            }
+            let outcome = measure(row, &keyweir, peers, options.runs).await?;
+            met &= report::row(&outcome);
+            outcomes.push(outcome);
+        }
+        if let Some(path) = chart.take() {
+            std::fs::write(caller.join(path), chart::draw(&outcomes))?;
         }
     }
     Ok(met)
 }
 
-/// The programs take turns, so that a slow spell of the machine falls on all of them.
-async fn best_runs<const N: usize>(
-    row: &Row,
-    proxies: &[Proxy; N],
+/// keyweir and its floor take turns, so that a slow spell of the machine falls on both. Each run
+/// has a new process, so that none inherits another's heap or connections.
+async fn measure(
+    row: &'static Row,
+    keyweir: &Proxy,
+    peers: &[Proxy],
     runs: u32,
-) -> Result<[Sample; N]> {
-    let mut best = [const { Sample::NONE }; N];
+) -> Result<Outcome> {
+    let mut outcome =
+        Outcome { row, floor: Sample::NONE, keyweir: Sample::NONE, peers: Vec::new() };
+    let (floor, floor_job) =
+        row.usual.as_ref().map_or((&Proxy::Nginx, &row.job), |job| (keyweir, job));
+    let runs = if matches!(row.job.load, Load::Released { .. }) { 1 } else { runs };
     for _ in 0..runs {
-        for (proxy, best) in proxies.iter().zip(&mut best) {
-            let sample = run(row, proxy).await?;
-            if sample.beats(best) {
-                *best = sample;
-            }
-        }
+        outcome.floor.keep_best(run(row, floor_job, floor, 1).await?);
+        outcome.keyweir.keep_best(run(row, &row.job, keyweir, 1).await?);
     }
-    Ok(best)
+    // A peer is slow to start and gains from staying warm, so its runs share one process.
+    let runs = if matches!(row.job.load, Load::Busy) { runs } else { 1 };
+    for peer in peers {
+        let sample = run(row, &row.job, peer, runs).await;
+        outcome.peers.push((peer.name(), sample.inspect_err(|error| eprintln!("{error}")).ok()));
+    }
+    Ok(outcome)
 }
 
-/// Each run has processes of its own, so that none inherits another's heap or connections.
-async fn run(row: &Row, proxy: &Proxy) -> Result<Sample> {
-    let mock = Mock::start(row.request, row.reply)?;
-    let running = proxy.start(mock.address).await?;
-    load::measure(row, &running, &mock).await.map_err(|error| {
-        let log = running.last_words();
-        format!("{} failed on `{}`: {error}\nIts log ends:\n{log}", proxy.name(), row.name).into()
-    })
+/// The best of some runs in one process.
+async fn run(row: &Row, job: &Job, proxy: &Proxy, runs: u32) -> Result<Sample> {
+    let (mock, mut front) = (Mock::start(job)?, None);
+    if job.setup.tls {
+        front = Some(Proxy::TlsFront.start(job.setup, mock.address, None).await?);
+    }
+    let provider = front.as_ref().map_or(mock.address, |front| front.address);
+    let certificate = front.as_ref().map(|front| front.certificate());
+    let running = proxy.start(job.setup, provider, certificate.as_deref()).await?;
+    let mut best = Sample::NONE;
+    for _ in 0..runs {
+        best.keep_best(load::measure(job, &running, &mock).await.map_err(|error| {
+            let log = running.last_words();
+            format!("{} failed on `{}`: {error}\nIts log ends:\n{log}", proxy.name(), row.name)
+        })?);
+    }
+    Ok(best)
 }

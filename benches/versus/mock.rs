@@ -11,7 +11,8 @@ use tokio::time::{Instant, sleep_until};
 use crate::Result;
 use crate::http::{Connection, chunk, json_message};
 use crate::replies::{PACE, Reply};
-use crate::requests::Request;
+use crate::requests::{MODEL, Request};
+use crate::rows::{Job, Load};
 
 /// The mock takes any key that begins with this.
 pub const PROVIDER_KEY: &str = "sk-bench-provider-0123456789abcdefghijklmnopqrstuv";
@@ -27,8 +28,10 @@ pub struct Mock {
 
 struct Script {
     request: Request,
-    /// A body that passed the check. Comparing with it is far cheaper than parsing again.
-    approved: OnceLock<Vec<u8>>,
+    /// Small requests come as well.
+    has_neighbour: bool,
+    /// The first bodies that passed the check. Comparing is far cheaper than parsing again.
+    approved: [OnceLock<Vec<u8>>; 4],
     reply: Reply,
     /// The reply, cut where the mock waits.
     writes: Vec<Vec<u8>>,
@@ -37,7 +40,7 @@ struct Script {
 
 impl Mock {
     /// Serves on a thread of its own until dropped.
-    pub fn start(request: Request, reply: Reply) -> Result<Self> {
+    pub fn start(&Job { request, reply, load, .. }: &Job) -> Result<Self> {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let listener = {
             let _inside = runtime.enter();
@@ -46,8 +49,16 @@ impl Mock {
             socket.listen(4096)?
         };
         let address = listener.local_addr()?;
-        let (approved, holding) = (OnceLock::new(), watch::Sender::new(false));
-        let script = Arc::new(Script { request, approved, reply, writes: writes(reply), holding });
+        let (approved, holding) = (Default::default(), watch::Sender::new(false));
+        let has_neighbour = matches!(load, Load::Lone | Load::Neighbour);
+        let script = Arc::new(Script {
+            request,
+            has_neighbour,
+            approved,
+            reply,
+            writes: writes(reply),
+            holding,
+        });
         runtime.spawn(accept(listener, script.clone()));
         Ok(Self { address, script, runtime: Some(runtime) })
     }
@@ -79,7 +90,7 @@ fn writes(reply: Reply) -> Vec<Vec<u8>> {
     }
     match reply {
         Reply::Whole => vec![json_message("HTTP/1.1 200 OK", &reply.whole())],
-        Reply::Burst => vec![words.concat().into()],
+        Reply::Burst { .. } => vec![words.concat().into()],
         Reply::Paced => words.into_iter().map(Vec::from).collect(),
         Reply::Held => vec![words[..1].concat().into(), words[1..].concat().into()],
     }
@@ -97,6 +108,12 @@ impl Script {
     async fn serve(&self, mut connection: Connection) -> Result<()> {
         loop {
             connection.read_head().await?;
+            // Some gateways ask for the models, or whether the provider is well.
+            if connection.start_line().starts_with("GET") {
+                let models = serde_json::json!({"object": "list", "data": [{"id": MODEL, "object": "model"}]});
+                connection.send(&json_message("HTTP/1.1 200 OK", &models.to_string())).await?;
+                continue;
+            }
             connection.read_body().await?;
             match self.check(&connection) {
                 Ok(()) => self.answer(&mut connection).await?,
@@ -117,9 +134,11 @@ impl Script {
         if !key.is_some_and(|key| key.starts_with(PROVIDER_KEY)) {
             return Err("the provider was not sent one of its keys".into());
         }
-        if self.approved.get() != Some(&request.body) {
-            self.request.check(&request.body)?;
-            self.approved.get_or_init(|| request.body.clone());
+        if !self.approved.iter().any(|body| body.get() == Some(&request.body)) {
+            let is_small = self.has_neighbour && request.body.len() < 1000;
+            (if is_small { Request::SMALL } else { self.request }).check(&request.body)?;
+            let free = self.approved.iter().find(|body| body.get().is_none());
+            free.map(|body| body.get_or_init(|| request.body.clone()));
         }
         Ok(())
     }

@@ -19,10 +19,21 @@ impl Process {
 
     /// Resident memory. `smaps_rollup` counts the pages, where `status` only estimates.
     pub fn memory_kib(&self) -> Result<f64> {
-        proc_field(&format!("{}/smaps_rollup", self.0.id()), "Rss")?
-            .trim_end_matches(" kB")
-            .parse()
-            .map_err(Into::into)
+        self.kib("smaps_rollup", "Rss")
+    }
+
+    /// Forgets the peak so far, and returns the resident memory.
+    pub fn reset_peak(&self) -> Result<f64> {
+        std::fs::write(format!("/proc/{}/clear_refs", self.0.id()), "5")?;
+        self.memory_kib()
+    }
+
+    pub fn peak_kib(&self) -> Result<f64> {
+        self.kib("status", "VmHWM")
+    }
+
+    fn kib(&self, file: &str, name: &str) -> Result<f64> {
+        Ok(proc_field(&format!("{}/{file}", self.0.id()), name)?.trim_end_matches(" kB").parse()?)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -10,39 +10,83 @@ use tempfile::TempDir;
 
 use crate::Result;
 use crate::mock::PROVIDER_KEY;
+use crate::peers::Peer;
 use crate::process::Process;
+use crate::rows::Setup;
 
 pub const CLIENT_KEY: &str = "kw_benchClient0123456789abcdefghijklmnopq";
 
 pub enum Proxy {
     Nginx,
     Keyweir(PathBuf),
+    /// With the folder that `scripts/bench` installed the peers in.
+    Peer(Peer, PathBuf),
+    /// Stands in front of the mock, which speaks no TLS and no HTTP/2.
+    TlsFront,
+}
+
+/// How to start a program.
+pub struct Launch {
+    pub command: Command,
+    /// The template of the config that it reads from `conf/proxy`.
+    pub config: String,
+    /// The header lines that a client must send.
+    pub credentials: String,
+    pub translates: bool,
+    /// How long it needs load before it is at its best.
+    pub warm_up: Duration,
+}
+
+/// Where a program listens, and what it relays to.
+pub struct Place<'a> {
+    pub listen: SocketAddr,
+    pub provider: SocketAddr,
+    /// The provider's certificate, if it has one.
+    pub certificate: Option<&'a Path>,
 }
 
 pub struct Running {
     pub process: Process,
     pub address: SocketAddr,
+    pub credentials: String,
     /// A proxy that can't translate is sent chat, and so relays the bytes that the provider
     /// would have seen and sent anyway.
     pub translates: bool,
+    pub warm_up: Duration,
     folder: TempDir,
+}
+
+pub fn bearer(key: &str) -> String {
+    format!("\r\nauthorization: Bearer {key}")
+}
+
+/// Not every program can be asked for any free port, so one is found for it.
+pub fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
 }
 
 impl Proxy {
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Nginx => "nginx",
+            Self::Nginx | Self::TlsFront => "nginx",
             Self::Keyweir(_) => "keyweir",
+            Self::Peer(peer, _) => peer.name(),
         }
     }
 
-    pub async fn start(&self, provider: SocketAddr) -> Result<Running> {
-        let folder = TempDir::new()?;
-        // nginx can't be asked for any free port, so one is found for it.
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-        let (mut command, template) = self.command(address);
-        let config = template
+    pub async fn start(
+        &self,
+        setup: Setup,
+        provider: SocketAddr,
+        certificate: Option<&Path>,
+    ) -> Result<Running> {
+        let (folder, address) = (TempDir::new()?, free_address()?);
+        let place = Place { listen: address, provider, certificate };
+        let Launch { mut command, config, credentials, translates, warm_up } =
+            self.launch(setup, &place, folder.path())?;
+        let config = config
             .replace("@LISTEN@", &address.to_string())
+            .replace("@SCHEME@", if certificate.is_some() { "https" } else { "http" })
             .replace("@PROVIDER@", &provider.to_string())
             .replace("@PROVIDER_KEY@", PROVIDER_KEY)
             .replace("@CLIENT_KEY@", CLIENT_KEY);
@@ -50,43 +94,80 @@ impl Proxy {
         fs::create_dir(folder.path().join("conf"))?;
         fs::write(folder.path().join("conf/proxy"), config)?;
         let log = File::create(folder.path().join("log"))?;
+        let own: Vec<_> = command
+            .get_envs()
+            .filter_map(|(name, it)| Some((name.to_owned(), it?.to_owned())))
+            .collect();
         let child = command
             .current_dir(&folder)
             .env_clear()
+            .envs(own)
             .env("HOME", folder.path())
             .env("PATH", std::env::var_os("PATH").unwrap_or_default())
             .stdout(log.try_clone()?)
             .stderr(log)
             .spawn()
             .map_err(|error| format!("cannot run {}: {error}", command.get_program().display()))?;
-        let translates = !matches!(self, Self::Nginx);
-        let mut running = Running { process: Process(child), address, translates, folder };
+        let process = Process(child);
+        let mut running = Running { process, address, credentials, translates, warm_up, folder };
         if !running.listens().await? {
             return Err(format!("{} did not start:\n{}", self.name(), running.last_words()).into());
         }
+        tokio::time::sleep(warm_up).await;
         Ok(running)
     }
 
-    /// The command, and the template of the config that it reads from `conf/proxy`.
-    fn command(&self, address: SocketAddr) -> (Command, &'static str) {
-        match self {
-            Self::Nginx => {
-                let mut command = Command::new("nginx");
-                command.args(["-p", ".", "-c", "conf/proxy", "-e", "stderr"]);
-                (command, include_str!("nginx.conf"))
+    fn launch(&self, setup: Setup, place: &Place, folder: &Path) -> Result<Launch> {
+        let nginx = |config: &str| {
+            let mut command = Command::new("nginx");
+            command.args(["-p", ".", "-c", "conf/proxy", "-e", "stderr"]);
+            (command, config.to_owned())
+        };
+        let (command, config) = match self {
+            Self::Nginx => nginx(include_str!("nginx.conf")),
+            Self::TlsFront => {
+                make_certificate(folder)?;
+                let tls = "ssl http2 backlog=4096;
+                    ssl_certificate ../cert.pem; ssl_certificate_key ../key.pem;
+                    ssl_protocols TLSv1.3";
+                nginx(&include_str!("nginx.conf").replace("backlog=4096", tls))
             }
             Self::Keyweir(binary) => {
                 let mut command = Command::new(binary);
-                command.args(["serve", "--config", "conf/proxy", "--listen", &address.to_string()]);
-                (command, include_str!("keyweir.toml"))
+                command.args(["serve", "--config", "conf/proxy", "--listen"]);
+                command.arg(place.listen.to_string());
+                (command, keyweir_config(setup, place.certificate))
             }
-        }
+            Self::Peer(peer, installed) => return peer.launch(installed, place),
+        };
+        let translates = matches!(self, Self::Keyweir(_));
+        let (credentials, warm_up) = (bearer(CLIENT_KEY), Duration::ZERO);
+        Ok(Launch { command, config, credentials, translates, warm_up })
     }
+}
+
+fn keyweir_config(setup: Setup, certificate: Option<&Path>) -> String {
+    let keys: Vec<_> = (0..setup.provider_keys).map(|n| format!("{PROVIDER_KEY}{n}")).collect();
+    let others = (1..setup.client_keys).map(|n| format!("c{n}.key = '{CLIENT_KEY}{n}'\n"));
+    include_str!("keyweir.toml")
+        .replace("@THREADS@", &setup.threads.to_string())
+        .replace("@KEYS@", &format!("{keys:?}"))
+        .replace("@CA@", &certificate.map(|path| format!("ca = {path:?}")).unwrap_or_default())
+        .replace("@OTHER_CLIENTS@", &others.collect::<String>())
+}
+
+fn make_certificate(folder: &Path) -> Result<()> {
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=mock \
+        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE \
+        -keyout key.pem -out cert.pem";
+    let made =
+        Command::new("openssl").args(request.split_whitespace()).current_dir(folder).output()?;
+    made.status.success().then_some(()).ok_or(String::from_utf8_lossy(&made.stderr).into())
 }
 
 impl Running {
     async fn listens(&mut self) -> Result<bool> {
-        for _ in 0..1000 {
+        for _ in 0..12_000 {
             tokio::time::sleep(Duration::from_millis(10)).await;
             if self.process.0.try_wait()?.is_some() {
                 break;
@@ -96,6 +177,11 @@ impl Running {
             }
         }
         Ok(false)
+    }
+
+    /// The certificate of a [`Proxy::TlsFront`].
+    pub fn certificate(&self) -> PathBuf {
+        self.folder.path().join("cert.pem")
     }
 
     /// The end of its log.

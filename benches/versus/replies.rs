@@ -19,8 +19,8 @@ const WORDS: [&str; 11] =
 pub enum Reply {
     /// Not streamed.
     Whole,
-    /// A stream whose events are all written at once.
-    Burst,
+    /// A stream whose events are all written at once. Each holds its word so many times.
+    Burst { repeats: usize },
     /// A stream with one event every [`PACE`].
     Paced,
     /// A stream that stops after its first word, until the mock is told to go on.
@@ -32,13 +32,14 @@ impl Reply {
     pub fn length(self) -> usize {
         match self {
             Self::Whole | Self::Held => 20,
-            Self::Burst => 200,
+            Self::Burst { .. } => 200,
             Self::Paced => 150,
         }
     }
 
-    fn words(self) -> impl Iterator<Item = &'static str> {
-        WORDS.into_iter().cycle().take(self.length())
+    fn words(self) -> impl Iterator<Item = String> {
+        let repeats = if let Self::Burst { repeats } = self { repeats } else { 1 };
+        WORDS.into_iter().cycle().take(self.length()).map(move |word| word.repeat(repeats))
     }
 
     fn usage(self) -> Value {
@@ -97,7 +98,11 @@ impl Reply {
         if framed && heard.stopped && heard.text == text && heard.tokens == self.length() {
             return Ok(offsets);
         }
-        Err(format!("a wrong reply: {body}").into())
+        Err(format!(
+            "a wrong reply: {}",
+            &body[body.floor_char_boundary(body.len().saturating_sub(900))..]
+        )
+        .into())
     }
 }
 

@@ -6,7 +6,7 @@ use crate::Result;
 use crate::http::json_message;
 
 /// Named with its provider, so that keyweir must rewrite even a same-format body.
-const MODEL: &str = "mock/bench-model";
+pub const MODEL: &str = "mock/bench-model";
 
 const SYSTEM: &str = "You are a careful assistant. Answer in plain words.";
 
@@ -26,16 +26,21 @@ pub enum Format {
     Anthropic,
 }
 
+/// A system prompt and a question and, from a coding agent, what it has done since.
 #[derive(Clone, Copy)]
-pub enum Request {
-    /// A system prompt and a question: 400 bytes.
-    Small,
-    /// A coding agent well into its task: 60 messages, 20 tools, 200 KB.
-    Agent,
+pub struct Request {
+    pub tools: usize,
+    /// Each is two messages.
+    pub calls: usize,
+    /// How many times each call's result holds [`SOURCE`].
+    pub output: usize,
 }
 
 impl Request {
-    pub fn message(self, format: Format, stream: bool, key: &str) -> Vec<u8> {
+    pub const SMALL: Self = Self { tools: 0, calls: 0, output: 0 };
+
+    /// `credentials` are header lines, each after a line break.
+    pub fn message(self, format: Format, stream: bool, credentials: &str) -> Vec<u8> {
         let (path, headers, mut body) = match format {
             Format::Chat => ("chat/completions", "", self.chat()),
             Format::Anthropic => {
@@ -48,9 +53,7 @@ impl Request {
                 body["stream_options"] = json!({"include_usage": true});
             }
         }
-        let head = format!(
-            "POST /v1/{path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {key}{headers}"
-        );
+        let head = format!("POST /v1/{path} HTTP/1.1\r\nhost: localhost{credentials}{headers}");
         json_message(&head, &body.to_string())
     }
 
@@ -62,21 +65,13 @@ impl Request {
         Ok(())
     }
 
-    /// How many tools are offered, and how many calls have been made.
-    fn size(self) -> (usize, usize) {
-        match self {
-            Self::Small => (0, 0),
-            Self::Agent => (20, 29),
-        }
-    }
-
     fn chat(self) -> Value {
-        let (tools, calls) = self.size();
+        let Self { tools, calls, output } = self;
         let mut messages = vec![
             json!({"role": "system", "content": SYSTEM}),
             json!({"role": "user", "content": QUESTION}),
         ];
-        for call in (0..calls).map(Call::new) {
+        for call in (0..calls).map(|n| Call::new(n, output)) {
             let function = json!({"name": call.name, "arguments": call.input.to_string()});
             let calls = [json!({"id": call.id, "type": "function", "function": function})];
             messages.push(json!({"role": "assistant", "content": call.text, "tool_calls": calls}));
@@ -87,9 +82,9 @@ impl Request {
     }
 
     fn anthropic(self) -> Value {
-        let (tools, calls) = self.size();
+        let Self { tools, calls, output } = self;
         let mut messages = vec![json!({"role": "user", "content": QUESTION})];
-        for call in (0..calls).map(Call::new) {
+        for call in (0..calls).map(|n| Call::new(n, output)) {
             messages.push(json!({"role": "assistant", "content": [
                 {"type": "text", "text": call.text},
                 {"type": "tool_use", "id": call.id, "name": call.name, "input": call.input},
@@ -138,13 +133,13 @@ struct Call {
 }
 
 impl Call {
-    fn new(n: usize) -> Self {
+    fn new(n: usize, output: usize) -> Self {
         Self {
             text: format!("The width is computed elsewhere, so I’ll read part {n} next."),
             id: format!("call_{n:024}"),
             name: format!("tool_{}", n % 20),
             input: json!({"path": format!("src/part_{n}.rs"), "limit": 400}),
-            output: format!("// part {n}\n{}", SOURCE.repeat(17)),
+            output: format!("// part {n}\n{}", SOURCE.repeat(output)),
         }
     }
 }

@@ -73,6 +73,11 @@ fill() {
   rm -rf -- "$1" && "$2" "$1" >&2 && touch "$1/.complete"
 }
 
+# offline COMMAND...: runs it in a network namespace that has only loopback.
+offline() {
+  unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' offline "$@"
+}
+
 checksum() { cat -- "$@" | cksum | cut -d ' ' -f 1; }
 
 # Cargo itself reports a toolchain that is too old. Pingora's zlib needs cmake and make.
@@ -213,4 +218,23 @@ provide_browser() {
   have chromium-browser || have google-chrome || provide chromium:chromium || return
   KEYWEIR_TEST_BROWSER=$(command -v chromium || command -v chromium-browser || command -v google-chrome)
   export KEYWEIR_TEST_BROWSER
+}
+
+peer_packages=(smg==1.13.0 'litellm[proxy]==@L@' @portkey-ai/gateway@1.15.2)
+
+# Sets KEYWEIR_BENCH_PEERS to the folder of the gateways that the benchmark compares with.
+provide_peers() {
+  provide_python && provide_node || return
+  cached "peers-$(checksum - <<<"${peer_packages[*]}")" make_peers || return
+  export KEYWEIR_BENCH_PEERS=$tool
+}
+
+make_peers() {
+  local package
+  for package in "${peer_packages[@]:0:2}"; do
+    say "Installing $package"
+    python -m venv "$1/${package%%[[=]*}" || return
+    "$1/${package%%[[=]*}/bin/python" -m pip install --quiet "$package" || return
+  done
+  npm_install "$1/portkey" "${peer_packages[2]}"
 }

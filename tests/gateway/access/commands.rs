@@ -144,7 +144,8 @@ fn a_file_that_cannot_be_read_does_not_open_the_gateway() {
     gateway.ask(Chat).key("made-up-thrifty").send().error(503);
 
     fs::rename(gateway.setup.path("good.db"), gateway.setup.path(FILE)).unwrap();
-    wait_for_status(&gateway, &key, 200);
+    wait_for_status(&gateway, "made-up-unknown", 401);
+    gateway.ask(Chat).key(&key).send().assert_answered();
     gateway.ask(Chat).send().error(401);
 }
 
