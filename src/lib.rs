@@ -32,5 +32,5 @@ pub mod internals {
     pub use crate::admission::{Admission, Clock, Lease, Time};
     pub use crate::config::{Config, Source};
     pub use crate::routing::{Demand, Journey, Step, resolve};
-    pub use crate::wire::Usage;
+    pub use crate::wire::*;
 }

@@ -29,6 +29,8 @@ pub use codec::{ClientFormat, Endpoint, ModelCard, Operation};
 pub use fault::{Fault, FaultKind};
 pub use format::Format;
 pub use framing::{InflateError, Inflater, MAX_EVENT};
+#[cfg(feature = "internals")]
+pub use json::Tape;
 pub use json::Writer;
 pub use memory::{Issuer, Memory, Recall};
 pub use quirks::Quirks;

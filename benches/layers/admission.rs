@@ -1,10 +1,9 @@
 //! What admission costs for one request, from a few keys to many, and with a long queue.
 //!
-//! Run with `cargo bench --features internals --bench admission`. The clock is simulated, so a
-//! figure is the work of routing, choosing a key, counting, queueing and settling, and no waiting.
+//! The clock is simulated, so a figure is the work of routing, choosing a key, counting, queueing
+//! and settling, and no waiting.
 
 use std::collections::VecDeque;
-use std::error::Error;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -15,7 +14,7 @@ use keyweir::internals::{
 };
 use parking_lot::Mutex;
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+use crate::Result;
 
 struct SimulatedClock(Mutex<Time>);
 
@@ -131,11 +130,7 @@ impl Gateway {
     }
 }
 
-fn main() -> Result<()> {
-    let mut criterion = Criterion::default()
-        .measurement_time(Duration::from_secs(2))
-        .warm_up_time(Duration::from_secs(1))
-        .configure_from_args();
+pub fn measure(criterion: &mut Criterion) -> Result<()> {
     let cases = [
         ("free", "max_concurrent = 8, rpm = 10000000", false),
         ("slots", "max_concurrent = 1", true),
@@ -148,7 +143,7 @@ fn main() -> Result<()> {
             let mut gateway = Gateway::new(keys, limits, keys, waiters)?;
             let mut outcome = Ok(());
             criterion.bench_function(
-                &format!("{name}/{keys} keys, {waiters} waiters"),
+                &format!("admission/{name}/{keys} keys, {waiters} waiters"),
                 |bencher| {
                     bencher.iter(|| {
                         if let Err(error) = gateway.step() {
@@ -160,6 +155,5 @@ fn main() -> Result<()> {
             outcome?;
         }
     }
-    criterion.final_summary();
     Ok(())
 }
