@@ -220,7 +220,7 @@ provide_browser() {
   export KEYWEIR_TEST_BROWSER
 }
 
-peer_packages=(smg==1.13.0 'litellm[proxy]==@L@' @portkey-ai/gateway@1.15.2)
+peer_packages=(smg==1.13.0 'litellm[proxy]==1.108.22' @portkey-ai/gateway@1.15.2)
 
 # Sets KEYWEIR_BENCH_PEERS to the folder of the gateways that the benchmark compares with.
 provide_peers() {
