@@ -122,6 +122,20 @@ conda_create() {
   return 1
 }
 
+crate_checkers=(cargo-deny=0.19.0 cargo-machete=0.9.1)
+
+# Puts the checkers of the dependencies' licences and use on PATH.
+provide_crate_checkers() {
+  if cached "crates-$(checksum - <<<"${crate_checkers[*]}")" make_crate_checkers; then
+    PATH=$tool/bin:$PATH
+  elif ! have cargo-deny || ! have cargo-machete; then
+    say "Missing: cargo-deny and cargo-machete. Install micromamba, or them with cargo install."
+    return 1
+  fi
+}
+
+make_crate_checkers() { conda_create "$1" "${crate_checkers[@]}"; }
+
 # Sets LLAMA_SERVER, unless the caller has. The pinned build is preferred to one on PATH,
 # since what a tiny model answers can change with the build.
 provide_llama_server() {
