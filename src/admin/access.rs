@@ -56,7 +56,9 @@ impl Admin {
 
     pub(super) fn sign_in(&self, request: &Request, config: &Config) -> Answer {
         let Some(token) = token(config) else { return Ok(Reply::done()) };
-        judge(&request.json::<SignIn>()?.token, token)?;
+        // The parser's own words would quote the token.
+        let malformed = |_| Reply::error(400, r#"the body must be JSON: {"token": "…"}"#);
+        judge(&request.json::<SignIn>().map_err(malformed)?.token, token)?;
         let id = self.sessions.begin(token, Instant::now());
         let id = id.ok_or_else(|| Reply::error(500, "the system gave no random bytes"))?;
         Ok(self.set_cookie(request, &id, sessions::LIFE.as_secs()))

@@ -15,8 +15,8 @@ const TELLING_ENDS: usize = 4;
 const PUBLIC_HEADERS: [&str; 6] =
     ["accept", "anthropic-beta", "anthropic-version", "http-referer", "user-agent", "x-title"];
 
-/// Removes the key and the values of the provider's headers from `text`: plain, escaped for JSON
-/// or a URL, cut short, or masked like `sk-ab***wxyz`.
+/// Removes the key, and the values in the provider's headers and its URL's query, from `text`:
+/// plain, escaped for JSON or a URL, cut short, or masked like `sk-ab***wxyz`.
 pub fn scrub(provider: &Provider, key: &Key, text: &str) -> String {
     let headers = provider.headers.iter();
     let values = headers
@@ -25,7 +25,11 @@ pub fn scrub(provider: &Provider, key: &Key, text: &str) -> String {
         // The credential of `Bearer …` may be echoed without its scheme.
         .flat_map(|value| [value, value.rsplit(' ').next().unwrap_or(value)])
         .filter(|value| value.len() >= SHORT);
-    let secrets = key.secrets().chain(values);
+    let queries = provider.endpoints.iter().filter_map(|endpoint| endpoint.query.as_deref());
+    let parameters = (queries.flat_map(|query| query.split('&')))
+        .filter_map(|parameter| parameter.split_once('='))
+        .filter(|(name, value)| !name.ends_with("version") && value.len() >= SHORT);
+    let secrets = key.secrets().chain(values).chain(parameters.map(|(_, value)| value));
     secrets.filter(|secret| !secret.is_empty()).fold(text.to_owned(), |text, secret| {
         let text = redact(&text, |at| echo(&text, at, secret));
         redact(&text, |at| masked_echo(&text, at, secret))

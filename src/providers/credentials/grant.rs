@@ -118,14 +118,19 @@ impl Issuer {
             head.insert_header(header::ACCEPT, "application/json")?;
             head.insert_header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")?;
             head.insert_header(header::CONTENT_LENGTH, form.len())?;
-            if let Some(authorization) = ask.authorization() {
-                head.insert_header(header::AUTHORIZATION, authorization)?;
+            if let Some(pair) = ask.basic_pair() {
+                head.insert_header(header::AUTHORIZATION, format!("Basic {pair}"))?;
             }
             Ok(head)
         });
         let head = head.map_err(|error| cause(&error))?;
         let reply = self.http.send(way, head, form.into(), BOUNDS).await?;
-        let body = serde_json::from_slice(&reply.body).unwrap_or_default();
+        let mut text = String::from_utf8_lossy(&reply.body);
+        // In this form, `scrub` wouldn't know the client's secret.
+        if let Some(pair) = ask.basic_pair() {
+            text = text.replace(pair.trim_end_matches('='), "[redacted]").into();
+        }
+        let body = serde_json::from_str(&text).unwrap_or_default();
         Ok(Answer { status: reply.status, body })
     }
 }
@@ -162,10 +167,10 @@ impl Ask<'_> {
         Some(pairs.collect::<Vec<_>>().join("&"))
     }
 
-    fn authorization(&self) -> Option<String> {
+    fn basic_pair(&self) -> Option<String> {
         let Proof::Client { id, secret: Some(secret), .. } = &self.grant.proof else { return None };
         let pair = format!("{}:{}", escaped(id), escaped(secret.expose_secret()));
-        self.basic.then(|| format!("Basic {}", BASE64_STANDARD.encode(pair)))
+        self.basic.then(|| BASE64_STANDARD.encode(pair))
     }
 }
 
