@@ -160,7 +160,7 @@ impl KeyFile {
 pub fn keys_were_made(data_dir: &Path) -> bool {
     let path = data_dir.join(file::NAME);
     let look = || -> rusqlite::Result<bool> {
-        let connection = Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        let connection = file::connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         let any = |sql| connection.prepare(sql)?.exists([]);
         Ok(any("SELECT 1 FROM sqlite_schema WHERE name = 'client_keys'")?
             && any("SELECT 1 FROM client_keys")?)

@@ -6,6 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 pub const NAME: &str = "keyweir.db";
@@ -13,6 +14,7 @@ pub const NAME: &str = "keyweir.db";
 const APPLICATION_ID: u32 = 0x6b77_6972;
 /// How long to wait for another gateway that is writing to the same file.
 const BUSY: Duration = Duration::from_secs(3);
+const KEEP_LOG: DbConfig = DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 
 /// A file's schema version is how many of these it has had. Add to the end, and change none.
 const MIGRATIONS: &[&str] = &[
@@ -91,11 +93,11 @@ pub(super) fn open(path: &Path) -> Result<Connection, Problem> {
     if let Some(folder) = path.parent() {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     }
-    let mut connection = Connection::open(path)?;
-    connection.busy_timeout(BUSY)?;
+    let mut connection = connect(path, OpenFlags::default())?;
     if version(&connection)? < MIGRATIONS.len() {
         migrate(&mut connection)?;
     }
+    connection.set_db_config(KEEP_LOG, false)?;
     use_write_ahead_log(&connection)?;
     // With that log, this loses nothing when the process dies, and saves a sync for each write.
     connection.pragma_update(None, "synchronous", "NORMAL")?;
@@ -108,10 +110,19 @@ pub(super) fn open_existing(path: &Path) -> Result<Option<Connection>, Problem> 
         return Ok(None);
     }
     // As the last to close it, only a connection that may write tidies the log away.
-    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-    connection.busy_timeout(BUSY)?;
+    let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     connection.pragma_update(None, "query_only", true)?;
     Ok((version(&connection)? == MIGRATIONS.len()).then_some(connection))
+}
+
+/// Closing would move what a crash left in the log into the file, whoever's file that is.
+pub(super) fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
+    let log = path.with_file_name(format!("{NAME}-wal"));
+    let has_log = log.metadata().is_ok_and(|log| log.len() > 0);
+    let connection = Connection::open_with_flags(path, flags)?;
+    connection.set_db_config(KEEP_LOG, has_log)?;
+    connection.busy_timeout(BUSY)?;
+    Ok(connection)
 }
 
 fn version(connection: &Connection) -> Result<usize, Problem> {
@@ -129,6 +140,10 @@ fn version(connection: &Connection) -> Result<usize, Problem> {
 }
 
 fn migrate(connection: &mut Connection) -> Result<(), Problem> {
+    let finding: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    if finding != "ok" {
+        return Err(Problem::Damaged(finding.replace('\n', " ")));
+    }
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Another gateway may have got here first.
     for (done, migration) in (1u32..).zip(MIGRATIONS).skip(version(&transaction)?) {
