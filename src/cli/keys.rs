@@ -71,6 +71,7 @@ pub fn keys(command: Command, source: Source) -> Outcome {
         return Err("--model has no meaning here; a key's models are given with --models".into());
     }
     let keys = open(source)?;
+    let list = || keys.refresh().map(|()| keys.list());
     match command {
         Command::Create(create) => {
             let (secret, KeyInfo { name, .. }) = keys.create(create.spec())?;
@@ -80,8 +81,8 @@ pub fn keys(command: Command, source: Source) -> Outcome {
             let note = "Copy it now: it can't be shown again";
             _ = writeln!(std::io::stderr(), "keyweir: made the key `{name}`. {note}");
         }
-        Command::List { json: true } => say(serde_json::to_string_pretty(&keys.list())?),
-        Command::List { json: false } => say(table(&keys.list())),
+        Command::List { json: true } => say(serde_json::to_string_pretty(&list()?)?),
+        Command::List { json: false } => say(table(&list()?)),
         Command::Revoke { name } => {
             keys.revoke(&name)?;
             say(format_args!("Revoked the key `{}`.", name.trim()));
@@ -94,7 +95,6 @@ fn open(source: Source) -> Outcome<Arc<Keys>> {
     let (data_dir, config) = find_data(source)?;
     let keys = Keys::new(&data_dir, Admission::new(Arc::new(SystemClock::new())));
     config.iter().for_each(|config| keys.configure(config));
-    keys.refresh()?;
     Ok(keys)
 }
 

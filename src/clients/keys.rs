@@ -124,6 +124,11 @@ impl Keys {
         self.catch_up(&mut self.file.lock(), true)
     }
 
+    /// A command that has read no keys has none to keep in step, and there may be very many.
+    pub(super) fn follow_own_change(&self, file: &mut KeyFile) -> Result<(), StoreError> {
+        if self.read.load(Acquire) { self.catch_up(file, false) } else { Ok(()) }
+    }
+
     /// A file that is gone is a fresh start only at the `start`: it never opens a running gateway.
     pub(super) fn catch_up(&self, file: &mut KeyFile, start: bool) -> Result<(), StoreError> {
         match file.changes()? {

@@ -87,7 +87,7 @@ impl Keys {
         if !file.insert(&row)? {
             return Err(KeyError::Taken(row.name));
         }
-        self.catch_up(&mut file, false)?;
+        self.follow_own_change(&mut file)?;
         Ok((secret, self.holder_of(row).info(now)))
     }
 
@@ -105,7 +105,7 @@ impl Keys {
     pub fn revoke(&self, name: &str) -> Result<(), KeyError> {
         let (name, mut file) = (name.trim(), self.file.lock());
         match file.revoke(name, self.admission.now().unix_second())? {
-            true => Ok(self.catch_up(&mut file, false)?),
+            true => Ok(self.follow_own_change(&mut file)?),
             false if self.is_configured(name) => Err(KeyError::Configured(name.into())),
             false => Err(KeyError::Unknown(name.into())),
         }
