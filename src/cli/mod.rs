@@ -148,7 +148,7 @@ fn find_data(source: Source) -> Outcome<(PathBuf, Option<Config>)> {
     match source.load() {
         Ok(config) => Ok((config.server.data_dir.clone(), Some(config))),
         // The providers' keys may well be in the environment of another terminal.
-        Err(ConfigError::NothingConfigured) => {
+        Err(ConfigError::NothingConfigured { .. }) => {
             Ok((crate::config::default_data_dir(&source.dir), None))
         }
         Err(error) => Err(error.into()),

@@ -1,6 +1,6 @@
 //! The settings that the environment stands for when there is no config file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -52,7 +52,7 @@ impl Environment {
         };
 
         let mut found = Self::default();
-        let (mut warnings, mut closed) = (Vec::new(), None);
+        let (mut warnings, mut strangers, mut closed) = (Vec::new(), Vec::new(), None);
         for ((owner, setting), name, variable) in &settings {
             let preset = presets.find(owner);
             let base = format!("{}_API_BASE", owner.to_uppercase());
@@ -67,23 +67,25 @@ impl Environment {
                 _ if preset.is_some() || has_base(owner) => {
                     found.add_to_provider(owner, setting, name, variable)?;
                 }
-                // The process's environment holds keys of all kinds; `.env` was written for us.
-                _ if matches!(variable.place, Place::Named(_)) || clouds::reads(name) => {}
-                _ => warnings.push(unused(name, owner, presets)),
+                _ if clouds::reads(name) => {}
+                _ => strangers.push((name.as_str(), owner.as_str())),
             }
         }
+        warnings.extend(unused(&strangers, presets));
+        let owners = settings.iter().map(|((owner, _), ..)| owner.as_str());
+        let without_base: BTreeSet<_> = owners.filter(|owner| !has_base(owner)).collect();
+        warnings.extend(without_base.iter().filter_map(|it| clients_base(it, context.variables())));
         if let Some(variable) = context.variables().get(ADMIN_TOKEN) {
             found.note(vec!["server".into(), "admin_token".into()], ADMIN_TOKEN, variable);
             found.server.insert("admin_token".into(), format!("env:{ADMIN_TOKEN}").into());
         }
-        context.warnings.extend(warnings);
         clouds::add(&mut found.providers, context.variables());
         found.providers.retain(|_, table| table.get("keys").or(table.get("base_url")).is_some());
         if found.providers.is_empty() {
-            Err(closed.unwrap_or(ConfigError::NothingConfigured))
-        } else {
-            Ok(found)
+            return Err(closed.unwrap_or(ConfigError::NothingConfigured { unused: warnings }));
         }
+        context.warnings.extend(warnings);
+        Ok(found)
     }
 
     pub fn tree(&self) -> Value {
@@ -188,10 +190,40 @@ fn variable_error(name: &str, place: &Place, message: &str) -> ConfigError {
     }
 }
 
-fn unused(variable: &str, owner: &str, presets: &Presets) -> String {
-    let advice = match closest(owner, &presets.names()) {
-        Some(preset) => format!("did you mean {}_API_KEY?", preset.to_uppercase()),
-        None => format!("set {}_API_BASE to use it", owner.to_uppercase()),
-    };
-    format!("{variable} is not used, as no preset is named {owner}; {advice}")
+/// Says why variables, each given with its owner, are of no provider. A shell may hold many keys
+/// for other work, so those that look like no slip share one line.
+fn unused(variables: &[(&str, &str)], presets: &Presets) -> Vec<String> {
+    let (mut lines, mut others) = (Vec::new(), Vec::new());
+    for &(variable, owner) in variables {
+        match closest(owner, &presets.names()).map(str::to_uppercase) {
+            Some(meant) => lines.push(format!(
+                "{variable} is not used, as no preset is named {owner}; did you mean \
+                 {meant}_API_KEY? If not, set {}_API_BASE",
+                owner.to_uppercase()
+            )),
+            None => others.push((variable, owner)),
+        }
+    }
+    if let Some((_, owner)) = others.first() {
+        let names: Vec<_> = others.iter().map(|(variable, _)| *variable).collect();
+        lines.push(format!(
+            "no preset goes with {}; to use such a key, set its provider's address too, as in \
+             {}_API_BASE=https://llm.example.com/v1",
+            names.join(", "),
+            owner.to_uppercase()
+        ));
+    }
+    lines
+}
+
+/// `OPENAI_BASE_URL` is what points an SDK at the gateway, so it can't also name a provider.
+fn clients_base(owner: &str, variables: &BTreeMap<String, Variable>) -> Option<String> {
+    let prefix = owner.to_uppercase();
+    let name = format!("{prefix}_BASE_URL");
+    variables.contains_key(&name).then(|| {
+        format!(
+            "{name} is not read, as it is a setting for clients; if {prefix}_API_KEY is for that \
+             address, set {prefix}_API_BASE to it"
+        )
+    })
 }

@@ -12,9 +12,13 @@ pub enum ConfigError {
          try it without a key:     keyweir demo\n  \
          give it a provider's key: GROQ_API_KEY=... keyweir   (or OPENAI_, ANTHROPIC_, OPENROUTER_)\n  \
          use any other server:     LOCAL_API_BASE=http://127.0.0.1:8080/v1 keyweir\n  \
-         use a config file:        keyweir --config keyweir.toml"
+         use a config file:        keyweir --config keyweir.toml{}",
+        .unused.iter().flat_map(|why| ["\n\n", why]).collect::<String>()
     )]
-    NothingConfigured,
+    NothingConfigured {
+        /// Why variables that look like a provider's were passed over.
+        unused: Vec<String>,
+    },
     #[error("{place}: {message}")]
     Invalid { place: Place, message: String },
 }

@@ -28,6 +28,9 @@ pub struct Limits {
 }
 
 impl Limits {
+    pub(super) const NAMES: [&str; 7] =
+        ["max_concurrent", "min_interval", "rpm", "tpm", "rpd", "tpd", "rpmo"];
+
     /// These limits, and for each kind that they leave out, that of `fallback`.
     pub(super) fn or(self, fallback: Self) -> Self {
         self.combine(fallback, Option::or, self.min_interval.or(fallback.min_interval))

@@ -10,6 +10,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Expected, Unexpected, V
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use super::Limits;
 use super::error::{Checked, Problem, Step, Under, refuse};
 
 pub(super) fn read<T: DeserializeOwned>(value: &Value) -> Checked<T> {
@@ -38,7 +39,16 @@ impl de::Error for Problem {
     }
 
     fn unknown_field(name: &str, known: &'static [&'static str]) -> Self {
-        Self::unknown("key", name, known)
+        match ["limits", "key_limits"].map(|table| known.contains(&table)) {
+            [true, has_key_limits] if Limits::NAMES.contains(&name) => {
+                let each = match has_key_limits {
+                    true => format!(", or key_limits = {{ {name} = … }} for each key"),
+                    false => String::new(),
+                };
+                Self::new(format!("this is a limit; write limits = {{ {name} = … }}{each}"))
+            }
+            _ => Self::unknown("key", name, known),
+        }
     }
 
     fn missing_field(name: &'static str) -> Self {

@@ -73,6 +73,10 @@ pub(super) struct ServerFile {
     pub max_queue: Option<u32>,
     #[serde(deserialize_with = "size")]
     pub max_queue_bytes: Option<usize>,
+    #[serde(deserialize_with = "small_count")]
+    pub max_connections: Option<u32>,
+    #[serde(deserialize_with = "size")]
+    pub max_buffered: Option<usize>,
 }
 
 #[derive(Deserialize)]

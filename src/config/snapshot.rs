@@ -67,6 +67,10 @@ pub struct Server {
     pub max_queue: usize,
     /// How many bytes the bodies of waiting requests may hold together.
     pub max_queue_bytes: usize,
+    /// How many clients may be connected, and how many requests may be in flight.
+    pub max_connections: usize,
+    /// How many bytes all requests' bodies and held replies may come to.
+    pub max_buffered: usize,
 }
 
 impl Server {
@@ -116,6 +120,12 @@ pub struct Timeouts {
     /// How long an unused connection to a provider is kept.
     #[serde(deserialize_with = "period")]
     pub pool_idle: Duration,
+    /// How long a client may take to send a request's body.
+    #[serde(deserialize_with = "period")]
+    pub request: Duration,
+    /// How long a client's unused connection is kept.
+    #[serde(deserialize_with = "period")]
+    pub client_idle: Duration,
 }
 
 impl Default for Timeouts {
@@ -131,6 +141,9 @@ impl Default for Timeouts {
             drain: Duration::from_secs(600),
             // Under the minute after which most servers close an idle connection.
             pool_idle: Duration::from_secs(55),
+            request: Duration::from_secs(300),
+            // Over the ten minutes for which some load balancers count on a connection.
+            client_idle: Duration::from_secs(900),
         }
     }
 }

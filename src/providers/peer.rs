@@ -92,17 +92,27 @@ pub fn cause(error: &pingora::Error) -> String {
         (ErrorType::ConnectRefused, _) => "connection refused".into(),
         (ErrorType::ConnectionClosed, _) => "closed by the provider".into(),
         (ErrorType::TLSHandshakeFailure, _) => handshake_fault(&error.to_string()),
-        (other, _) => other.as_str().into(),
+        (ErrorType::InvalidCert, _) => "its certificate is not valid".into(),
+        (ErrorType::ConnectNoRoute, _) => "there is no route to it".into(),
+        (ErrorType::InvalidHTTPHeader, _) => "it didn't answer in HTTP; check `base_url`".into(),
+        (ErrorType::ReadError | ErrorType::WriteError, _) => "the connection was lost".into(),
+        (other, _) => format!("the connection failed ({})", other.as_str()),
     }
 }
 
 /// Pingora keeps rustls's error only as text.
 fn handshake_fault(description: &str) -> String {
-    let Some((_, fault)) = description.split_once("invalid peer certificate: ") else {
-        return "the TLS handshake failed".into();
-    };
-    match fault.split(", SNI").next().unwrap_or_default().trim() {
-        "UnknownIssuer" => "its certificate is from an unknown CA; set `ca` to trust it".into(),
-        fault => format!("its certificate is not valid: {}", fault.escape_debug()),
+    let after = |words| Some(description.split_once(words)?.1.split(", SNI").next()?.trim());
+    match (after("invalid peer certificate: "), after("received fatal alert: ")) {
+        (Some("UnknownIssuer"), _) => {
+            "its certificate is from an unknown CA; set `ca` to trust it".into()
+        }
+        (Some(fault), _) => {
+            format!("its certificate is not valid: {}", fault.replace(char::is_control, " "))
+        }
+        (_, Some(_)) => "it refused the TLS handshake; check the host's name, and that it offers \
+                         TLS 1.2 or later with a current cipher"
+            .into(),
+        _ => "the TLS handshake failed; if it speaks plain HTTP, start its URL with http://".into(),
     }
 }

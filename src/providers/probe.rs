@@ -158,7 +158,7 @@ impl Probe<'_> {
 
     async fn list(&self, key: Arc<Key>) -> Result<Reply, Failure> {
         let endpoint = &self.provider.endpoints[0];
-        let path = if endpoint.format == Format::Ollama { "/tags" } else { "/models" };
+        let path = endpoint.format.models_path();
         self.send(&mut Call::new(self.provider.clone(), 0, key, endpoint.target(path))).await
     }
 

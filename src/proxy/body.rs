@@ -1,51 +1,68 @@
-//! Reads a client's body, once, under the size limit.
+//! Reads a client's body, once, under the limits on its size, its time and all bodies together.
 
 use bytes::{Bytes, BytesMut};
 use http::header;
 use pingora::proxy::Session;
+use tokio::time::timeout;
 
+use super::room::Holding;
+use crate::config::{Config, Server};
 use crate::wire::{Fault, FaultKind, InflateError, Inflater};
 
-pub async fn read(session: &mut Session, max: usize) -> Result<Bytes, Fault> {
-    let stated = str::from_utf8(session.get_header_bytes(header::CONTENT_LENGTH)).ok();
-    let stated = stated.and_then(|length| length.trim().parse::<usize>().ok());
-    if stated.is_some_and(|length| length > max) {
-        return Err(too_large(max));
-    }
+pub async fn read(
+    session: &mut Session,
+    config: &Config,
+    holding: &mut Holding,
+) -> Result<Bytes, Fault> {
+    let (server, time) = (&config.server, config.timeouts.request);
     let unreadable = |error| match error {
-        InflateError::TooLarge => too_large(max),
+        InflateError::TooLarge => too_large(server),
         _ => Fault::new(FaultKind::Invalid, format!("the request body {error}")),
     };
     let encoding = session.get_header_bytes(header::CONTENT_ENCODING);
-    let inflater = Inflater::new(encoding, max).map_err(unreadable)?;
-    let body = receive(session, stated, max).await?;
-    match inflater {
-        Some(mut inflater) => inflater.inflate(&body).map(Bytes::from).map_err(unreadable),
-        None => Ok(body),
-    }
+    let inflater = Inflater::new(encoding, server.max_body).map_err(unreadable)?;
+    // Pingora's timeout is for each read, which a trickle never meets.
+    session.set_read_timeout(None);
+    let body = timeout(time, receive(session, server, holding)).await.map_err(|_| {
+        let advice = "send it faster, or raise `timeouts.request`";
+        let message = format!("the request body didn't arrive within {time:?}; {advice}");
+        Fault::new(FaultKind::TooSlow, message)
+    })??;
+    let Some(mut inflater) = inflater else { return Ok(body) };
+    let plain = inflater.inflate(&body).map_err(unreadable)?;
+    holding.reserve(plain.len(), server)?;
+    Ok(plain.into())
 }
 
-async fn receive(session: &mut Session, stated: Option<usize>, max: usize) -> Result<Bytes, Fault> {
+async fn receive(
+    session: &mut Session,
+    server: &Server,
+    holding: &mut Holding,
+) -> Result<Bytes, Fault> {
+    let mut make_room = |size| match size > server.max_body {
+        true => Err(too_large(server)),
+        false => holding.reserve(size, server),
+    };
+    let stated = str::from_utf8(session.get_header_bytes(header::CONTENT_LENGTH)).ok();
+    let stated = stated.and_then(|length| length.trim().parse().ok()).unwrap_or(0);
+    make_room(stated)?;
     let cut = |_| Fault::new(FaultKind::Invalid, "the request body stopped before its end");
     if session.get_header_bytes(header::EXPECT).eq_ignore_ascii_case(b"100-continue") {
         session.write_continue_response().await.map_err(cut)?;
     }
     let mut body = BytesMut::new();
     while let Some(piece) = session.read_request_body().await.map_err(cut)? {
-        if body.len() + piece.len() > max {
-            return Err(too_large(max));
-        }
+        make_room(body.len() + piece.len())?;
         if body.is_empty() && session.is_body_done() {
             return Ok(piece);
         }
-        body.reserve(stated.unwrap_or(0).saturating_sub(body.len()));
+        body.reserve(stated.saturating_sub(body.len()));
         body.extend_from_slice(&piece);
     }
     Ok(body.freeze())
 }
 
-fn too_large(max: usize) -> Fault {
-    let message =
-        format!("the request body is over {max} bytes; send less, or raise `server.max_body`");
-    Fault::new(FaultKind::TooLarge, message)
+fn too_large(Server { max_body, .. }: &Server) -> Fault {
+    let advice = "send less, or raise `server.max_body`";
+    Fault::new(FaultKind::TooLarge, format!("the request body is over {max_body} bytes; {advice}"))
 }

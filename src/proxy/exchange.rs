@@ -227,8 +227,11 @@ impl Exchange {
             self.tally.first_content = Some(now);
             if !self.order.resumable {
                 self.order.incoming.release();
+                self.order.holding.release_body();
             }
         }
+        let is_flowing = self.streams() && self.has_output();
+        self.order.holding.note_reply(bytes.len(), is_flowing);
         self.stop_on(read).map(|()| self.output.ready())
     }
 

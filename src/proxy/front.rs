@@ -5,10 +5,12 @@ use std::sync::Arc;
 use http::{Method, header};
 use pingora::proxy::Session;
 
+use super::connection::Connection;
 use super::exchange::Exchange;
 use super::order::{Order, Purpose};
 use super::record::Record;
 use super::respond::Responder;
+use super::room::Holding;
 use super::supervisor::Supervisor;
 use super::{Gateway, body, catalog};
 use crate::clients::{Caller, Lock, Pass, check_page};
@@ -18,7 +20,26 @@ use crate::wire::{Endpoint, Fault, FaultKind, Format, Incoming, Operation, Write
 
 /// Answers a request, whatever happens.
 pub async fn serve(gateway: &Arc<Gateway>, session: &mut Session, record: &mut Record) {
+    let is_surplus = Connection::begin_request(session);
+    if is_surplus {
+        session.set_keepalive(None);
+    }
+    answer(gateway, session, record, is_surplus).await;
+    Connection::end_request(session).await;
+}
+
+/// `is_surplus`: the request came on a connection that is over the limit.
+async fn answer(
+    gateway: &Arc<Gateway>,
+    session: &mut Session,
+    record: &mut Record,
+    is_surplus: bool,
+) {
     let config = gateway.config.current();
+    // One connection of HTTP/2 carries many requests.
+    let is_full = is_surplus
+        || (session.is_http2()
+            && gateway.in_flight() > gateway.room.most_connections(&config.server));
     let head = session.req_header();
     let found = Endpoint::find(&head.uri, &head.headers);
     let format = found.as_ref().map_or_else(|format| *format, |endpoint| endpoint.client);
@@ -32,6 +53,7 @@ pub async fn serve(gateway: &Arc<Gateway>, session: &mut Session, record: &mut R
         return client.preflight().await;
     }
     let answered = match (found, client.head().uri.path().trim_end_matches('/')) {
+        (Ok(_), _) if is_full => Err(gateway.room.too_many_connections(&config.server)),
         (Ok(endpoint), _) => serve_endpoint(gateway, config, endpoint, &mut client).await,
         (_, "/healthz" | "/readyz" | "") => client.health().await,
         (_, path) => {
@@ -53,22 +75,23 @@ async fn serve_endpoint(
 ) -> Result<(), Fault> {
     let caller = identify(gateway, client.session, format.takes_key_in_query()).await?;
     client.record.client = Some(caller.name());
-    let mut answer = Writer::default();
+    let (mut answer, mut holding) = (Writer::default(), gateway.room.holding());
     match operation {
         Operation::Generate { model } => {
-            let incoming =
-                Incoming::read(format, model, read_prompt(gateway, client, &config).await?)?;
-            return relay(gateway, config, &caller, incoming, Purpose::Generate, client).await;
+            let body = read_prompt(gateway, client, &config, &mut holding).await?;
+            let (incoming, purpose) = (Incoming::read(format, model, body)?, Purpose::Generate);
+            return relay(gateway, config, &caller, incoming, holding, purpose, client).await;
         }
         Operation::Forward { model, formats, path } => {
-            let incoming =
-                Incoming::read_any(format, model, read_prompt(gateway, client, &config).await?)?;
+            let body = read_prompt(gateway, client, &config, &mut holding).await?;
+            let incoming = Incoming::read_any(format, model, body)?;
             let purpose = Purpose::Forward { formats, path };
-            return relay(gateway, config, &caller, incoming, purpose, client).await;
+            return relay(gateway, config, &caller, incoming, holding, purpose, client).await;
         }
         // Agents ask this dozens of times a turn, so it spends no provider's limits.
         Operation::CountTokens { model } => {
-            let incoming = Incoming::read_any(format, model, read_body(client, &config).await?)?;
+            let body = read_body(client, &config, &mut holding).await?;
+            let incoming = Incoming::read_any(format, model, body)?;
             caller.check_model(&incoming.model)?;
             let plan = routing::resolve(&config, &incoming.model).ok();
             let target = plan.as_ref().and_then(|plan| plan.targets.first());
@@ -78,7 +101,10 @@ async fn serve_endpoint(
         Operation::DescribeModel { model } => {
             let model = match model {
                 Some(model) => model,
-                None => Incoming::read_any(format, None, read_body(client, &config).await?)?.model,
+                None => {
+                    let body = read_body(client, &config, &mut holding).await?;
+                    Incoming::read_any(format, None, body)?.model
+                }
             };
             catalog::describe(&config, &caller, &model, format, &mut answer)?;
         }
@@ -110,16 +136,21 @@ async fn read_prompt(
     gateway: &Gateway,
     client: &mut Responder<'_>,
     config: &Arc<Config>,
+    holding: &mut Holding,
 ) -> Result<bytes::Bytes, Fault> {
-    let body = read_body(client, config).await?;
+    let body = read_body(client, config, holding).await?;
     client.record.tally.tape = gateway.recorder.begin(config, client.head(), &body);
     Ok(body)
 }
 
-async fn read_body(client: &mut Responder<'_>, config: &Config) -> Result<bytes::Bytes, Fault> {
+async fn read_body(
+    client: &mut Responder<'_>,
+    config: &Config,
+    holding: &mut Holding,
+) -> Result<bytes::Bytes, Fault> {
     let head = client.head();
     if head.method == Method::POST {
-        return body::read(client.session, config.server.max_body).await;
+        return body::read(client.session, config, holding).await;
     }
     Err(match head.headers.contains_key(header::UPGRADE) {
         true => Fault::new(FaultKind::UpgradeRefused, "WebSockets aren't served; use POST"),
@@ -133,6 +164,7 @@ async fn relay(
     config: Arc<Config>,
     caller: &Caller,
     mut incoming: Incoming,
+    holding: Holding,
     purpose: Purpose,
     client: &mut Responder<'_>,
 ) -> Result<(), Fault> {
@@ -159,8 +191,14 @@ async fn relay(
         conversation: Some(incoming.conversation),
         prefer_key: incoming.issuing_key(&gateway.memory),
     };
-    let order =
-        Order::new(incoming, purpose, &demand.client, plan.policy.resume, &client.head().headers);
+    let order = Order::new(
+        incoming,
+        holding,
+        purpose,
+        &demand.client,
+        plan.policy.resume,
+        &client.head().headers,
+    );
     let now = gateway.admission.now();
     let pass = Pass::new(&gateway.keys, caller, &config, &plan, &demand, now)?;
     let journey = Journey::new(gateway.admission.clone(), &config, plan, demand, now);

@@ -2,23 +2,26 @@
 //!
 //! A request's way, in reading order:
 //!
-//! 1. [`phases`]: Pingora's hooks, each a few lines.
-//! 2. [`front`]: who is calling, and for what.
-//! 3. [`supervisor`]: runs attempts until one succeeds, and owns the timers and the client's socket.
-//! 4. [`exchange`]: what the supervisor and its attempts share, and what follows each verdict.
-//! 5. [`attempt`]: one call to one provider, with one key.
-//! 6. [`record`]: what is noted of the request at its end.
+//! 1. [`connection`]: the limits on a client's socket, and on a request's head.
+//! 2. [`phases`]: Pingora's hooks, each a few lines.
+//! 3. [`front`]: who is calling, and for what.
+//! 4. [`supervisor`]: runs attempts until one succeeds, and owns the timers and the client's socket.
+//! 5. [`exchange`]: what the supervisor and its attempts share, and what follows each verdict.
+//! 6. [`attempt`]: one call to one provider, with one key.
+//! 7. [`record`]: what is noted of the request at its end.
 
 mod attempt;
 mod body;
 mod capture;
 mod catalog;
+mod connection;
 mod exchange;
 mod front;
 mod order;
 mod phases;
 mod record;
 mod respond;
+mod room;
 mod service;
 mod subrequest;
 mod supervisor;
@@ -45,6 +48,7 @@ pub struct Gateway {
     ledger: Arc<Ledger>,
     upstream: Arc<Upstream>,
     memory: Memory,
+    room: room::Room,
     recorder: Arc<capture::Recorder>,
     /// Set when the service starts.
     launcher: OnceLock<subrequest::Launcher>,
@@ -69,6 +73,7 @@ impl Gateway {
             ledger,
             upstream,
             memory,
+            room: Default::default(),
             recorder,
             launcher,
             in_flight,

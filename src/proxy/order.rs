@@ -3,6 +3,7 @@
 use http::{HeaderMap, HeaderValue};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::room::Holding;
 use crate::admission::Repair;
 use crate::config::{Key, Provider};
 use crate::providers::Call;
@@ -23,6 +24,7 @@ pub enum Purpose {
 
 pub struct Order {
     pub incoming: Incoming,
+    pub holding: Holding,
     pub purpose: Purpose,
     /// Whether a stream that is cut is to be continued.
     pub resumable: bool,
@@ -35,6 +37,7 @@ pub struct Order {
 impl Order {
     pub fn new(
         mut incoming: Incoming,
+        holding: Holding,
         purpose: Purpose,
         client: &str,
         resume: bool,
@@ -50,7 +53,7 @@ impl Order {
             !matches!(purpose, Purpose::Forward { path, .. } if path != "/completions");
         let resumable = resume && incoming.stream && purpose == Purpose::Generate;
         let scope = xxh3_64_with_seed(client.as_bytes(), incoming.conversation);
-        Self { scope, own_headers: own_headers.collect(), incoming, purpose, resumable }
+        Self { scope, own_headers: own_headers.collect(), incoming, holding, purpose, resumable }
     }
 
     pub fn recall<'m>(&self, memory: &'m Memory, provider: &Provider, key: &Key) -> Recall<'m> {

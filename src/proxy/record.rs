@@ -153,7 +153,8 @@ impl Record {
     pub fn note_fault(&mut self, fault: &Fault) {
         self.status = fault.status();
         let words = &fault.message[..fault.message.floor_char_boundary(LONGEST_ERROR)];
-        self.error = (self.status != 400).then(|| words.into());
+        // A provider's 400 may quote the prompt.
+        self.error = (self.status != 400 || self.tally.attempts == 0).then(|| words.into());
     }
 
     pub fn note_departure(&mut self) {

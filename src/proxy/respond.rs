@@ -25,9 +25,6 @@ const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 /// Room for these, and for the two that Pingora adds.
 const USUAL_HEADERS: usize = 12;
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
-/// How long a refused client may go on sending. Closing on it sooner would reset the connection
-/// before it has read the refusal.
-const LINGER: Duration = Duration::from_secs(5);
 
 /// A write that fails means that the client has gone. Later writes are then skipped.
 pub struct Responder<'s> {
@@ -110,9 +107,6 @@ impl<'s> Responder<'s> {
         advise(&mut head, fault);
         self.record.note_fault(fault);
         self.write_whole(head, body.take()).await;
-        if !self.session.is_body_done() {
-            _ = tokio::time::timeout(LINGER, self.session.drain_request_body()).await;
-        }
     }
 
     /// Sends part of a stream, after its head if that is still due.

@@ -17,6 +17,7 @@ use pingora::server::{ExecutionPhase, ListenFds, RunArgs, Server, ShutdownWatch}
 use pingora::services::{Service, listening};
 
 use super::Gateway;
+use super::connection::Connection;
 use super::phases::Phases;
 use super::subrequest::Launcher;
 use super::warm::warm_all;
@@ -57,7 +58,8 @@ pub fn run(gateway: &Arc<Gateway>, bound: Bound) -> io::Result<()> {
     let mut server = Server::new_with_opt_and_conf(None, conf);
     server.bootstrap();
     let proxy = Arc::new(http_proxy(&server.configuration, Phases(gateway.clone())));
-    let mut listening = listening::Service::new("keyweir".into(), App(proxy.clone()));
+    let mut listening =
+        listening::Service::new("keyweir".into(), App(proxy.clone(), gateway.clone()));
     let buffers = L4BufferSettings::default().read(READ_BUFFER);
     listening.add_listener(ListenerConfig::tcp(bound.address.to_string()).l4_buffer(buffers));
     server.add_service(Listening {
@@ -91,7 +93,7 @@ fn drain(gateway: &Gateway) {
 }
 
 /// Lets the listener and the attempts share one proxy, and so one pool of connections.
-struct App(Arc<HttpProxy<Phases>>);
+struct App(Arc<HttpProxy<Phases>>, Arc<Gateway>);
 
 #[async_trait]
 impl ServerApp for App {
@@ -100,7 +102,7 @@ impl ServerApp for App {
         stream: Stream,
         shutdown: &ShutdownWatch,
     ) -> Option<Stream> {
-        self.0.process_new(stream, shutdown).await
+        self.0.process_new(Connection::admit(&self.1, stream)?, shutdown).await
     }
 
     async fn cleanup(&self) {

@@ -10,6 +10,8 @@ use crate::wire::{Fault, FaultKind};
 const SOON: Duration = Duration::from_secs(1);
 /// How many other targets' troubles are added to the message.
 const OTHERS: usize = 3;
+/// How many keys a message names.
+const KEYS: usize = 5;
 
 /// The most useful of the targets' faults, with a word on the others.
 pub fn give_up(legs: &[Leg], now: Time) -> Fault {
@@ -57,27 +59,32 @@ fn uselessness(fault: &Fault) -> u8 {
 }
 
 fn fault(leg: &Leg, now: Time) -> Option<Fault> {
-    let failure = leg.failure.as_ref().map(|(failure, _)| failure);
-    match (failure, &leg.block) {
-        (Some(failure), Some(block)) if block.is_waitable() && !leg.closed => {
+    match (&leg.failure, &leg.block) {
+        (Some((failure, _)), Some(block)) if block.is_waitable() && !leg.closed => {
             let mut fault = blocked(leg, block, now);
             fault.message = format!("{} Its last reply: {}", fault.message, failure.fault.message);
             fault.code = failure.fault.code.clone().filter(|_| failure.fault.kind == fault.kind);
             Some(fault)
         }
-        (Some(failure), _) => Some(failed(failure)),
+        (Some((failure, key)), _) => Some(failed(leg, failure, *key)),
         (None, block) => {
             leg.unsuitable.clone().or_else(|| Some(blocked(leg, block.as_ref()?, now)))
         }
     }
 }
 
-fn failed(failure: &Failure) -> Fault {
+/// `key` is the fingerprint of the key that had the failure.
+fn failed(leg: &Leg, failure: &Failure, key: u64) -> Fault {
     let fault = failure.fault.clone();
     match failure.verdict {
         // Never a 401 or a 402, which would blame the client's own key.
         Verdict::BadKey | Verdict::NoCredit { .. } => {
-            Fault { kind: FaultKind::Upstream, permanent: true, retry_after: None, ..fault }
+            let message = match leg.target.provider.keys.iter().find(|it| it.fingerprint == key) {
+                Some(key) => format!("{} (with the gateway's key `{}`)", fault.message, key.name),
+                None => fault.message,
+            };
+            let kind = FaultKind::Upstream;
+            Fault { kind, message, permanent: true, retry_after: None, ..fault }
         }
         Verdict::RateLimited { wait, .. }
         | Verdict::QuotaUsedUp { wait, .. }
@@ -103,6 +110,10 @@ fn blocked(leg: &Leg, block: &Block, now: Time) -> Fault {
     };
     let mut fault = Fault::new(kind, format!("{} {}.", leg.target, describe(block)));
     fault.permanent = kind == FaultKind::Upstream;
+    if matches!(block.cause, Cause::Resting(Refusal::BadKey | Refusal::NoCredit)) {
+        let (keys, seconds) = (key_names(leg), whole_seconds(block.until.since(now)));
+        fault.message += &format!(" Check {keys}. The next probe is in {seconds} s.");
+    }
     let passes = matches!(kind, FaultKind::RateLimited | FaultKind::Unavailable);
     if passes && block.cause != Cause::SwitchedOff {
         return try_again(fault, block.until, now);
@@ -110,10 +121,23 @@ fn blocked(leg: &Leg, block: &Block, now: Time) -> Fault {
     fault
 }
 
+fn key_names(leg: &Leg) -> String {
+    let keys = &leg.target.provider.keys;
+    let names: Vec<_> = keys.iter().take(KEYS).map(|key| format!("`{}`", key.name)).collect();
+    match keys.len() - names.len() {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names.join(", ")),
+    }
+}
+
+fn whole_seconds(wait: Duration) -> u64 {
+    wait.as_secs_f64().ceil().max(1.0) as u64
+}
+
 /// Tells the client when to come back, in words and in `Retry-After`.
 pub fn try_again(mut fault: Fault, until: Time, now: Time) -> Fault {
     let known = (until != Time::NEVER).then(|| until.since(now));
-    let seconds = known.unwrap_or(SOON).as_secs_f64().ceil().max(1.0) as u64;
+    let seconds = whole_seconds(known.unwrap_or(SOON));
     fault.retry_after = Some(Duration::from_secs(seconds));
     fault.message += &format!(" Try again in {seconds} s.");
     fault
@@ -167,14 +191,15 @@ pub fn describe(block: &Block) -> String {
 
 fn resting(refusal: Refusal) -> &'static str {
     match refusal {
-        Refusal::BadKey => {
-            "has no working key: the provider rejects the gateway's keys, so check them"
-        }
+        Refusal::BadKey => "has no working key: the provider rejects the gateway's keys",
         Refusal::NoCredit => "has no working key: the provider says that the credit is used up",
         Refusal::RateLimited => "is rate limited by the provider on every usable key",
         Refusal::QuotaUsedUp => "has used up the provider's quota on every usable key",
         Refusal::AddressThrottled => "is resting: the provider throttles the gateway's address",
-        Refusal::NoSuchModel => "does not exist, the provider says, or its keys may not use it",
+        Refusal::NoSuchModel => {
+            "is not found by the provider; check the model's name, that the keys may use it, and the \
+             provider's `base_url`"
+        }
     }
 }
 

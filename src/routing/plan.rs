@@ -126,10 +126,17 @@ fn check_name(model: &str) -> Result<(), Fault> {
         format!("is longer than {LONGEST_NAME} bytes")
     } else if model.chars().any(char::is_control) {
         "has a control character in it".to_owned()
+    } else if is_path_step(model) {
+        "ends in `/`, `.` or `..` where a name should be".to_owned()
     } else {
         return Ok(());
     };
     Err(Fault::field("model", problem))
+}
+
+/// Some formats put the name in the path, where no escaping keeps these from meaning another.
+fn is_path_step(model: &str) -> bool {
+    matches!(model.rsplit('/').next(), Some("" | "." | ".."))
 }
 
 fn bare(config: &Config, model: &str) -> Result<Plan, Fault> {

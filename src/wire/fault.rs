@@ -19,7 +19,10 @@ pub enum FaultKind {
     NoSuchModel,
     NoSuchPath,
     MethodNotAllowed,
+    /// The client took too long to send its request.
+    TooSlow,
     TooLarge,
+    HeadTooLarge,
     UpgradeRefused,
     RateLimited,
     /// A provider failed, or none of its keys works.
@@ -77,9 +80,11 @@ impl Fault {
             FaultKind::Forbidden => 403,
             FaultKind::NoSuchModel | FaultKind::NoSuchPath => 404,
             FaultKind::MethodNotAllowed => 405,
+            FaultKind::TooSlow => 408,
             FaultKind::TooLarge => 413,
             FaultKind::UpgradeRefused => 426,
             FaultKind::RateLimited => 429,
+            FaultKind::HeadTooLarge => 431,
             FaultKind::Upstream => 502,
             FaultKind::Unavailable => 503,
             FaultKind::Timeout => 504,

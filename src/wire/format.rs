@@ -51,6 +51,11 @@ impl Format {
         }
     }
 
+    /// Where, after its base URL, a provider lists its models.
+    pub fn models_path(self) -> &'static str {
+        if self == Self::Ollama { "/tags" } else { "/models" }
+    }
+
     pub fn upstream(self) -> &'static dyn UpstreamFormat {
         match self {
             Self::Chat => &chat::Chat,

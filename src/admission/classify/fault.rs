@@ -23,11 +23,15 @@ pub fn describe(
     let clean = |text: &String, bytes| shortened(one_line(&scrub(provider, key, text)), bytes);
     let (kind, retry_after) = kind_and_wait(report, verdict, sizes);
     let words = report.messages.last().map(|text| clean(text, MAX_MESSAGE_BYTES));
-    let message = match (kind, words.filter(|words| !words.is_empty())) {
+    let mut message = match (kind, words.filter(|words| !words.is_empty())) {
         (FaultKind::Invalid | FaultKind::ContentPolicy, Some(words)) => words,
         (_, Some(words)) => format!("{}: {words}", source(provider, report)),
         (_, None) => source(provider, report),
     };
+    // A server that knows the path speaks of the model.
+    if matches!(report.sent_status, 404 | 405) && !message.to_lowercase().contains("model") {
+        message += " (if the model's name is right, check the provider's `base_url` and `format`)";
+    }
     Fault {
         kind,
         message,

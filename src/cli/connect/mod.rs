@@ -40,7 +40,7 @@ fn script(client: Client, mut source: Source) -> Outcome<Script> {
     let (listen, asked) = (source.listen_address()?, source.model.take());
     let config = match (Source { listen: None, skip_secrets: true, ..source }).load() {
         // Its keys may well be in the environment of another terminal.
-        Err(ConfigError::NothingConfigured) => None,
+        Err(ConfigError::NothingConfigured { .. }) => None,
         loaded => Some(loaded?),
     };
     let config = config.as_ref();

@@ -16,8 +16,13 @@ pub(super) fn fill(
     keys: &[Arc<Key>],
     context: &mut Context<'_>,
 ) -> Checked<()> {
-    check_used(file, own, preset_url, keys)?;
-    let project = file.project.clone().or_else(|| keys.iter().find_map(|key| project_of(key)));
+    let mut project = file.project.clone().or_else(|| keys.iter().find_map(|key| project_of(key)));
+    // A key that is unread may be one that signs for a region, or that names its project.
+    if context.skip_secrets {
+        project.get_or_insert_with(|| "unread".into());
+    } else {
+        check_used(file, own, preset_url, keys)?;
+    }
     let mut read = |name: &'static str, setting: Option<String>| {
         let value = setting.map(|setting| context.value(&setting).and_then(word)).transpose();
         value.under(name).map(|value| (name, value.map(|value| value.to_lowercase())))

@@ -14,6 +14,8 @@ const POOL_SIZE: u32 = 2048;
 const MAX_BODY: usize = 32 << 20;
 const MAX_QUEUE: u32 = 10_000;
 const MAX_QUEUE_BYTES: usize = 512 << 20;
+const MAX_CONNECTIONS: u32 = 50_000;
+const MAX_BUFFERED: usize = 2 << 30;
 const MAX_THREADS: u32 = 1024;
 
 pub(super) fn resolve(file: &ServerFile, context: &Context<'_>) -> Checked<Server> {
@@ -44,6 +46,8 @@ pub(super) fn resolve(file: &ServerFile, context: &Context<'_>) -> Checked<Serve
         max_body,
         max_queue: file.max_queue.unwrap_or(MAX_QUEUE) as usize,
         max_queue_bytes: file.max_queue_bytes.unwrap_or(MAX_QUEUE_BYTES.max(max_body)),
+        max_connections: file.max_connections.unwrap_or(MAX_CONNECTIONS) as usize,
+        max_buffered: file.max_buffered.unwrap_or(MAX_BUFFERED),
     })
 }
 

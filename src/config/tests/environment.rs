@@ -5,7 +5,7 @@ fn nothing_configured_says_how_to_begin() {
     let folder =
         Folder::new(&[("STRIPE_API_KEY", "a"), ("GROQ_API_KEY", " "), ("PROXY_API_KEY", "b")]);
     folder.write(".env/pyvenv.cfg", "");
-    assert!(matches!(folder.source.load(), Err(ConfigError::NothingConfigured)));
+    assert!(matches!(folder.source.load(), Err(ConfigError::NothingConfigured { .. })));
     assert_contains(&folder.error(), "keyweir demo");
 }
 

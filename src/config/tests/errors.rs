@@ -20,6 +20,8 @@ fn each_fault_is_placed_on_its_line_with_the_fix() {
         ("format = 'chat.'", 3, "local.format: unknown value"),
         ("```", 3, "Markdown fence"),
         ("preset = 'grok'", 3, "did you mean `groq`?"),
+        ("rpm = 30", 3, "write limits = { rpm = … }, or key_limits = { rpm = … }"),
+        ("[clients.a]\ntpd = 30", 4, "write limits = { tpd = … }"),
         ("limits.rpm = 0", 3, "at least 1"),
         ("limits.rpm = -1", 3, "positive whole number"),
         ("limits.rpm = 99999999999999999999", 3, "out of range"),

@@ -214,3 +214,14 @@ fn a_secret_that_looks_like_something_else_gets_a_warning() {
         );
     }
 }
+
+#[test]
+fn a_command_that_reads_no_keys_takes_settings_that_depend_on_them() {
+    let aws = "aws = { access_key_id = 'env:ID', secret_access_key = 'env:SECRET' }";
+    let text = format!(
+        "{LOCAL}format = 'bedrock'\nregion = 'r'\nkeys = [{{ {aws} }}]
+        [providers.vertex]\nkeys = [{{ service_account = 'account.json' }}]"
+    );
+    let config = Source { skip_secrets: true, ..Source::default() }.load_toml(&text).unwrap();
+    assert_eq!(config.providers.len(), 2);
+}

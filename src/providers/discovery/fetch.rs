@@ -9,7 +9,6 @@ use bytes::Bytes;
 use super::list::{Page, served_window};
 use crate::config::{Key, Listing, Provider};
 use crate::providers::{Bounds, Call, Upstream, redact};
-use crate::wire::Format;
 
 pub const BOUNDS: Bounds = Bounds { bytes: 32 << 20, time: Duration::from_secs(30) };
 const MOST_KEYS: usize = 3;
@@ -46,7 +45,7 @@ struct Asker<'a> {
 impl Asker<'_> {
     async fn models(&self) -> Result<Listing, Miss> {
         let endpoint = self.provider.endpoints.first().ok_or(Miss::NoList)?;
-        let path = if endpoint.format == Format::Ollama { "/tags" } else { "/models" };
+        let path = endpoint.format.models_path();
         let (mut listing, mut target, mut has_props) = (Listing::new(), path.to_owned(), false);
         for _ in 0..MOST_PAGES {
             let page =

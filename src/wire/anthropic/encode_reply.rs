@@ -183,7 +183,7 @@ fn write_error_field(fault: &Fault, out: &mut Writer) {
         FaultKind::Unauthenticated => "authentication_error",
         FaultKind::Forbidden => "permission_error",
         FaultKind::NoSuchModel | FaultKind::NoSuchPath => "not_found_error",
-        FaultKind::TooLarge => "request_too_large",
+        FaultKind::TooLarge | FaultKind::HeadTooLarge => "request_too_large",
         FaultKind::RateLimited => "rate_limit_error",
         FaultKind::Upstream => "api_error",
         FaultKind::Unavailable => "overloaded_error",

@@ -179,7 +179,7 @@ pub fn write_error(fault: &Fault, out: &mut Writer) {
         404 => "NOT_FOUND",
         429 => "RESOURCE_EXHAUSTED",
         502 | 503 => "UNAVAILABLE",
-        504 => "DEADLINE_EXCEEDED",
+        408 | 504 => "DEADLINE_EXCEEDED",
         _ => "INVALID_ARGUMENT",
     };
     out.object(|out| {

@@ -99,11 +99,19 @@ fn refuse_ambiguity(root: Json<'_>) -> Result<(), Fault> {
     }
     let mut names = Vec::with_capacity(16);
     names.extend(root.entries().filter_map(|(key, _)| key.string()));
+    // Servers that are written in Go take `Model` for `model`.
+    if names.iter().filter(|name| name.eq_ignore_ascii_case("model")).count() > 1 {
+        return Err(given_twice("model"));
+    }
     names.sort_unstable();
     match names.windows(2).find(|pair| pair[0] == pair[1]) {
-        Some(pair) => Err(Fault::field(read::shown(&pair[0]), "is given twice; send it once")),
+        Some(pair) => Err(given_twice(&pair[0])),
         None => Ok(()),
     }
+}
+
+fn given_twice(name: &str) -> Fault {
+    Fault::field(read::shown(name), "is given twice; send it once")
 }
 
 fn conversation(glance: &Glance<'_>) -> u64 {

@@ -1,6 +1,6 @@
 //! A plain HTTP client, which can read a stream bit by bit and hang up.
 
-use std::io::{BufReader, Write};
+use std::io::{BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
 use serde_json::{Value, json};
@@ -16,6 +16,7 @@ pub struct Call {
     method: &'static str,
     path: String,
     headers: Vec<(String, String)>,
+    content_type: Option<&'static str>,
     json: Value,
     raw: Option<Vec<u8>>,
 }
@@ -26,7 +27,8 @@ impl Call {
         let json = json!({"model": "main", "max_tokens": 1000,
             "messages": [{"role": "user", "content": "Where does the river go?"}]});
         let (path, headers) = (format.path().into(), Vec::new());
-        let call = Self { address, format, method: "POST", path, headers, json, raw: None };
+        let (method, content_type) = ("POST", Some("application/json"));
+        let call = Self { address, format, method, path, headers, content_type, json, raw: None };
         match format {
             Format::Chat => call,
             Format::Anthropic => call.header("anthropic-version", "2023-06-01"),
@@ -43,6 +45,10 @@ impl Call {
 
     pub fn method(self, method: &'static str) -> Self {
         Self { method, ..self }
+    }
+
+    pub fn content_type(self, content_type: Option<&'static str>) -> Self {
+        Self { content_type, ..self }
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {
@@ -107,13 +113,18 @@ impl Call {
 
     /// Sends all but the body.
     pub fn send_head(&self) -> Connection {
+        let mut connection = self.connect();
+        connection.write(self.head().as_bytes());
+        connection
+    }
+
+    /// Sends nothing yet.
+    pub fn connect(&self) -> Connection {
         let stream = TcpStream::connect(self.address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_nodelay(true).unwrap();
         let (reader, format) = (BufReader::new(stream), self.format);
-        let mut connection = Connection { reader, format, head: None, body: Vec::new() };
-        connection.write(self.head().as_bytes());
-        connection
+        Connection { reader, format, head: None, body: Vec::new() }
     }
 
     /// Sends the request on a connection that has carried another.
@@ -123,7 +134,7 @@ impl Call {
         connection.finish()
     }
 
-    fn head(&self) -> String {
+    pub fn head(&self) -> String {
         let Self { method, path, address, headers, .. } = self;
         let mut head = format!("{method} {path} HTTP/1.1\r\n");
         if !headers.iter().any(|(name, _)| name == "host") {
@@ -133,7 +144,8 @@ impl Call {
             head += &format!("content-length: {}\r\n", self.bytes().len());
         }
         head.extend(headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
-        head + "content-type: application/json\r\n\r\n"
+        head.extend(self.content_type.map(|kind| format!("content-type: {kind}\r\n")));
+        head + "\r\n"
     }
 }
 
@@ -148,6 +160,21 @@ pub struct Connection {
 impl Connection {
     pub fn write(&mut self, bytes: &[u8]) {
         self.reader.get_mut().write_all(bytes).unwrap();
+    }
+
+    /// Whether there is anything to read just now.
+    pub fn has_reply(&self) -> bool {
+        let stream = self.reader.get_ref();
+        stream.set_nonblocking(true).unwrap();
+        let has_bytes = stream.peek(&mut [0]).is_ok();
+        stream.set_nonblocking(false).unwrap();
+        has_bytes
+    }
+
+    /// Waits until the gateway closes it in good order, with nothing more said.
+    #[track_caller]
+    pub fn wait_for_close(&mut self) {
+        assert_eq!(self.reader.read(&mut [0]).unwrap(), 0);
     }
 
     /// Reads the next head, which may be an informational one, and gives its status.

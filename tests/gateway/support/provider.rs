@@ -244,7 +244,8 @@ impl<'a> Player<'a> {
         request: &Request,
         script: &'a Script,
     ) -> Self {
-        let body = request.json();
+        // A body may be nested deeper than serde_json reads.
+        let body: Value = request.body.parse().unwrap_or_default();
         Self {
             shared,
             stream,

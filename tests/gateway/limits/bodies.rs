@@ -4,13 +4,13 @@ use std::io::Write;
 
 use flate2::write::GzEncoder;
 
-use crate::support::*;
+use super::*;
 
 const ENCODINGS: [&str; 2] = ["gzip", "zstd"];
 const WHOLE: &str = r#"{"choices":[{"message":{"content":"Packed."},"finish_reason":"stop"}]}"#;
 const STREAM: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"Packed.\"},\"finish_reason\":\"stop\"}]}\n\ndata: [DONE]\n\n";
 
-fn compress(encoding: &str, bytes: &[u8]) -> Vec<u8> {
+pub fn compress(encoding: &str, bytes: &[u8]) -> Vec<u8> {
     if encoding == "zstd" {
         return zstd::encode_all(bytes, 1).unwrap();
     }
@@ -19,11 +19,11 @@ fn compress(encoding: &str, bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn compressed(call: &Call, encoding: &str) -> Call {
+pub fn compressed(call: &Call, encoding: &str) -> Call {
     call.clone().header("content-encoding", encoding).body(compress(encoding, &call.bytes()))
 }
 
-fn send_chunked(call: Call) -> Reply {
+pub fn send_chunked(call: Call) -> Reply {
     let mut connection = call.clone().header("transfer-encoding", "chunked").send_head();
     for piece in call.bytes().chunks(50).chain([&[][..]]) {
         connection.write(&chunk(piece));
@@ -62,19 +62,18 @@ fn a_compressed_reply_reaches_the_client_plain() {
 fn max_body_holds_however_the_body_is_sent() {
     let provider = Provider::healthy(Chat);
     let gateway = Setup::new(&[&provider]).with("server.max_body = 2000").start();
-    for client in Format::ALL {
-        let padding = 2000 - gateway.ask(client).prompt("").bytes().len();
-        let of_size = |over: usize| gateway.ask(client).prompt(&"x".repeat(padding + over));
-        of_size(0).send().assert_answered();
-        send_chunked(of_size(0)).assert_answered();
-        assert_contains(&of_size(1).send().error(413), "max_body");
-        send_chunked(of_size(1)).error(413);
-        of_size(4 << 20).send().error(413);
-        for encoding in ENCODINGS {
-            compressed(&of_size(1), encoding).send().error(413);
+    each_client(|client| {
+        let ways = |size| {
+            let call = client.ask_with_size(&gateway, size);
+            let [gzip, zstd] = ENCODINGS.map(|encoding| compressed(&call, encoding).send());
+            [call.send(), send_chunked(call), gzip, zstd]
+        };
+        ways(2000).iter().for_each(|reply| client.assert_answered(reply));
+        for reply in ways(2001).iter().chain(&ways(200_000)) {
+            client.assert_refused(reply, 413, "max_body");
         }
-    }
-    assert_eq!(provider.count(), 4);
+    });
+    assert_eq!(provider.count(), 20);
 }
 
 #[test]
@@ -94,14 +93,16 @@ fn a_client_that_expects_100_gets_it_unless_its_body_is_too_large() {
 fn a_body_that_is_no_request_is_refused_in_the_clients_format() {
     let provider = Provider::healthy(Chat);
     let gateway = Setup::new(&[&provider]).start();
-    for client in Format::ALL {
-        let call = || gateway.ask(client);
-        for body in [&b""[..], b"[]", b"{\"model\":\"main\",", b"{\"messages\":[]}", b"\xff\xfe"] {
-            call().body(body).send().error(400);
+    each_client(|client| {
+        let call = || client.ask(&gateway, "Hello");
+        for body in [&b""[..], b"[]", b"{\"model\":\"main\",", b"\xff\xfe"] {
+            client.assert_refused(&call().body(body).send(), 400, "JSON");
         }
+        client.assert_refused(&call().body(r#"{"messages":[]}"#).send(), 400, "`");
         for encoding in ["gzip", "zstd", "br"] {
-            call().header("content-encoding", encoding).send().error(400);
+            let reply = call().header("content-encoding", encoding).send();
+            client.assert_refused(&reply, 400, "encoding");
         }
-    }
+    });
     assert_eq!(provider.count(), 0);
 }

@@ -1,0 +1,107 @@
+//! The size of a request's head, and the time that it may take to begin and to end.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use http::{HeaderMap, Uri};
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use crate::config::Timeouts;
+use crate::wire::{ClientFormat, Endpoint, Fault, FaultKind};
+
+/// The same as Pingora allows over HTTP/2.
+const MAX_HEAD: usize = 64 << 10;
+/// However long a body may take.
+const LONGEST_HEAD_TIME: Duration = Duration::from_secs(60);
+/// A connection that is over the limit only has to say what it wants.
+const STANDING_TIME: Duration = Duration::from_secs(5);
+/// Enough for the path, which tells the client's format.
+const KEPT: usize = 256;
+
+pub struct Head {
+    start: [u8; KEPT],
+    size: usize,
+    /// When the wait for its first byte began or, after that byte, the wait for the rest.
+    since: Option<Instant>,
+    time_to_begin: Duration,
+    time_to_end: Duration,
+    /// Only ever moved earlier, so that most requests leave it alone.
+    alarm: Option<Pin<Box<Sleep>>>,
+}
+
+impl Head {
+    pub fn new(timeouts: &Timeouts, is_standing: bool) -> Self {
+        let most = if is_standing { STANDING_TIME } else { Duration::MAX };
+        Self {
+            start: [0; KEPT],
+            size: 0,
+            since: None,
+            time_to_begin: timeouts.client_idle.min(most),
+            time_to_end: timeouts.request.min(LONGEST_HEAD_TIME).min(most),
+            alarm: None,
+        }
+    }
+
+    pub fn await_next(&mut self) {
+        (self.size, self.since) = (0, None);
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.size > 0
+    }
+
+    pub fn add(&mut self, bytes: &[u8]) {
+        if !self.has_begun() {
+            self.since = None;
+        }
+        if let Some(free) = self.start.get_mut(self.size..) {
+            let kept = free.len().min(bytes.len());
+            free[..kept].copy_from_slice(&bytes[..kept]);
+        }
+        self.size += bytes.len();
+    }
+
+    /// Call this when the head is known to go on.
+    pub fn check_size(&self) -> Result<(), Fault> {
+        if self.size < MAX_HEAD {
+            return Ok(());
+        }
+        let message =
+            format!("the request's path and headers are over {MAX_HEAD} bytes; send less");
+        Err(Fault::new(FaultKind::HeadTooLarge, message))
+    }
+
+    /// Ends when the time is up: with a fault, unless the connection was merely idle.
+    pub fn poll_deadline(&mut self, cx: &mut Context<'_>) -> Poll<Option<Fault>> {
+        let time = if self.has_begun() { self.time_to_end } else { self.time_to_begin };
+        let deadline = *self.since.get_or_insert_with(Instant::now) + time;
+        let alarm = self.alarm.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+        if deadline < alarm.deadline() {
+            alarm.as_mut().reset(deadline);
+        }
+        loop {
+            ready!(alarm.as_mut().poll(cx));
+            if alarm.deadline() >= deadline {
+                break;
+            }
+            alarm.as_mut().reset(deadline);
+        }
+        Poll::Ready(self.has_begun().then(|| {
+            let message = format!("the request's headers didn't arrive within {time:?}");
+            Fault::new(FaultKind::TooSlow, message)
+        }))
+    }
+
+    pub fn format(&self) -> &'static dyn ClientFormat {
+        let mut words = self.start[..self.size.min(KEPT)].split(u8::is_ascii_whitespace);
+        let uri = words.nth(1).and_then(|target| Uri::try_from(target).ok()).unwrap_or_default();
+        Endpoint::find(&uri, &HeaderMap::new()).map_or_else(|format| format, |found| found.client)
+    }
+}
+
+/// Pingora doesn't say which it is.
+pub fn malformed() -> Fault {
+    let message = "the request is not valid HTTP/1.1, or has more than 256 headers";
+    Fault::new(FaultKind::Invalid, message)
+}

@@ -1,0 +1,102 @@
+//! A client's connection, under the limits that apply before Pingora has a request to show.
+//!
+//! Pingora would read a megabyte of head for as long as that takes, refuse it without a word, and
+//! reset a client that is still sending. HTTP/2 has limits of its own, and is only counted.
+
+mod farewell;
+mod head;
+mod io;
+
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pingora::protocols::{ALPN, Stream};
+use pingora::proxy::Session;
+
+use self::head::Head;
+use super::Gateway;
+use super::room::Seat;
+use crate::wire::Fault;
+
+/// The next request's head is being read, or waited for.
+const READING_HEAD: u8 = 0;
+const SERVING: u8 = 1;
+const SERVED: u8 = 2;
+/// A request was answered before all of its body had arrived.
+const CUT_SHORT: u8 = 3;
+
+pub struct Connection {
+    stream: Stream,
+    /// Taken only by `drop`.
+    seat: Option<Seat>,
+    /// Atomic only because Pingora lends the stream to a request by shared reference.
+    phase: AtomicU8,
+    head: Head,
+    /// What is wrong with the head. Pingora's own answer is discarded in favour of this.
+    refusal: Option<Fault>,
+}
+
+impl Connection {
+    /// Takes on a connection that was just accepted. `None` means that it is closed.
+    pub fn admit(gateway: &Gateway, stream: Stream) -> Option<Stream> {
+        let config = gateway.config.current();
+        let seat = gateway.room.seat(&config.server)?;
+        let is_h2 = matches!(stream.selected_alpn_proto(), Some(ALPN::H2));
+        Some(Box::new(Self {
+            stream,
+            phase: AtomicU8::new(if is_h2 { SERVING } else { READING_HEAD }),
+            head: Head::new(&config.timeouts, seat.is_standing),
+            seat: Some(seat),
+            refusal: None,
+        }))
+    }
+
+    /// Notes that a request's head is complete. Returns whether its connection is over the limit.
+    pub fn begin_request(session: &Session) -> bool {
+        Self::of(session).is_some_and(|connection| {
+            connection.phase.store(SERVING, Relaxed);
+            connection.seat.as_ref().is_some_and(|seat| seat.is_standing)
+        })
+    }
+
+    /// Notes that a request has its answer.
+    pub async fn end_request(session: &mut Session) {
+        let phase = if session.is_body_done() { SERVED } else { CUT_SHORT };
+        match Self::of(session) {
+            Some(connection) => connection.phase.store(phase, Relaxed),
+            None if phase == CUT_SHORT => Box::pin(farewell::finish_stream(session)).await,
+            None => {}
+        }
+    }
+
+    /// `None` for HTTP/2.
+    fn of(session: &Session) -> Option<&Self> {
+        session.stream()?.as_ref().as_any().downcast_ref()
+    }
+
+    /// Whether what Pingora writes now would be its answer to a head that it can't use.
+    fn speaks_for_pingora(&mut self) -> bool {
+        let is_in_head = *self.phase.get_mut() == READING_HEAD && self.head.has_begun();
+        if is_in_head {
+            self.refusal.get_or_insert_with(head::malformed);
+        }
+        is_in_head
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let last_words = match self.refusal.take() {
+            Some(fault) => farewell::refusal(self.head.format(), &fault),
+            None if *self.phase.get_mut() == CUT_SHORT => Vec::new(),
+            None => return,
+        };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let nothing = Box::new(std::io::Cursor::new(Vec::new()));
+        let (stream, seat) = (std::mem::replace(&mut self.stream, nothing), self.seat.take());
+        runtime.spawn(async move {
+            farewell::close(stream, &last_words).await;
+            drop(seat);
+        });
+    }
+}
