@@ -104,15 +104,16 @@ fn a_folder_of_each_version_opens_with_all_that_it_holds() {
         let models = call.get("/v1/models");
         wait_for("the list", || models.send().body.contains("listing/listed-model").then_some(()));
         if version >= 2 {
-            assert_contains(&gateway.ask(Chat).key(REVOKED_KEY).send().error(401), "revoked");
+            gateway.ask(Chat).key(REVOKED_KEY).send().error(401);
             let keys = gateway.admin("/api/keys").send().json();
             assert_eq!((&keys[0]["name"], &keys[0]["spent_usd"]), (&"ci".into(), &0.075.into()));
+            assert_eq!(keys[1]["state"], "revoked");
         }
 
         gateway.signal(Signal::SIGTERM);
         assert!(gateway.wait_for_exit().success());
         let rows = gateway.setup.command(&["usage", "export"]).unwrap();
-        assert_eq!(rows.lines().count(), if version >= 3 { 4 } else { 2 });
+        assert_eq!(rows.matches(r#""status":200"#).count(), if version >= 3 { 3 } else { 1 });
         assert_eq!(schema(&gateway.setup), schema(&fresh));
     });
 }
