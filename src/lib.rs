@@ -6,6 +6,7 @@ mod cli;
 
 mod admin;
 mod demo;
+mod handover;
 mod proxy;
 
 mod clients;

@@ -1,22 +1,25 @@
 //! The socket, and a thread of its own that serves it.
 
 use std::io;
-use std::net::{IpAddr, TcpListener};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
+use pingora::apps::ServerApp;
 use pingora::http::ResponseHeader;
 use pingora::protocols::Stream;
 use pingora::protocols::http::ServerSession;
-use pingora::protocols::l4::stream::Stream as Socket;
+use pingora::server::{ListenFds, ShutdownWatch};
+use pingora::services::{Service, listening};
 use pingora::{Error, ErrorType, Result};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::Admin;
 use super::message::{Reply, Request};
-use crate::clients::Failures;
+use crate::clients::{Failures, client_address};
 
 const MOST_CONNECTIONS: usize = 256;
 /// How many requests are worked on at once. A slow query holds up neither the others nor traffic.
@@ -24,8 +27,6 @@ const WORKERS: usize = 4;
 const MOST_BODY: usize = 64 << 10;
 /// For a request to arrive, and for its reply to be taken.
 const PATIENCE: Duration = Duration::from_secs(15);
-/// After an error of `accept`, such as having no descriptor left.
-const PAUSE: Duration = Duration::from_millis(100);
 
 /// Nothing but the dashboard's own files may run or load, and no text may become markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -39,43 +40,53 @@ const ALWAYS: [(&str, &str); 4] = [
 ];
 
 impl Admin {
-    /// Serves until the process ends. `listener` must not block.
-    pub fn serve(self, listener: TcpListener) -> io::Result<()> {
+    /// Serves the socket that `fds` has for its address. It takes connections until `shutdown`.
+    pub fn serve(self, fds: ListenFds, shutdown: ShutdownWatch) -> io::Result<()> {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime =
             builder.enable_all().max_blocking_threads(WORKERS).thread_name("admin").build()?;
-        let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-        let run = move || runtime.block_on(accept(Arc::new(self), listener));
+        let address = self.address.to_string();
+        let room = Semaphore::new(MOST_CONNECTIONS);
+        let app = App { admin: Arc::new(self), failures: Failures::default(), room };
+        let mut listening = listening::Service::new("admin".into(), app);
+        listening.add_tcp(&address);
+        let run = move || {
+            runtime.block_on(async {
+                listening.start_service(Some(fds), shutdown, 1).await;
+                std::future::pending::<()>().await;
+            });
+        };
         std::thread::Builder::new().name("admin".into()).spawn(run).map(drop)
     }
 }
 
-async fn accept(admin: Arc<Admin>, listener: tokio::net::TcpListener) {
-    let failures = Arc::new(Failures::default());
-    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-    while let Ok(place) = room.clone().acquire_owned().await {
-        let Ok((socket, peer)) = listener.accept().await else {
-            sleep(PAUSE).await;
-            continue;
-        };
-        _ = socket.set_nodelay(true);
-        let (admin, failures) = (admin.clone(), failures.clone());
-        tokio::spawn(async move {
-            let mut stream: Stream = Box::new(Socket::from(socket));
-            while let Ok(Some(kept)) = exchange(&admin, &failures, stream, peer.ip()).await {
-                stream = kept;
-            }
-            drop(place);
-        });
+struct App {
+    admin: Arc<Admin>,
+    failures: Failures,
+    room: Semaphore,
+}
+
+#[async_trait]
+impl ServerApp for App {
+    async fn process_new(
+        self: &Arc<Self>,
+        mut stream: Stream,
+        shutdown: &ShutdownWatch,
+    ) -> Option<Stream> {
+        let _place = self.room.try_acquire().ok()?;
+        let peer = stream.get_socket_digest()?.peer_addr()?.as_inet()?.ip();
+        loop {
+            stream = exchange(self, stream, peer, shutdown).await.ok()??;
+        }
     }
 }
 
 /// Answers one request, and gives the connection back if it can take another.
 async fn exchange(
-    admin: &Arc<Admin>,
-    failures: &Failures,
+    App { admin, failures, .. }: &App,
     stream: Stream,
     peer: IpAddr,
+    shutdown: &ShutdownWatch,
 ) -> Result<Option<Stream>> {
     let mut session = ServerSession::new_http1(stream);
     session.set_write_timeout(Some(PATIENCE));
@@ -90,7 +101,12 @@ async fn exchange(
         answer.unwrap_or_else(|error| Reply::error(500, error))
     };
     if reply.status == 401 {
-        failures.slow(peer).await;
+        let trusted = &admin.gateway.config.current().server.trusted_proxies;
+        failures.slow(client_address(peer, &session.req_header().headers, trusted)).await;
+    }
+    // The next request belongs to the process that has taken over.
+    if *shutdown.borrow() {
+        session.set_keepalive(None);
     }
     write(&mut session, reply).await?;
     Ok(session.finish().await?.map(|kept| kept.into_parts().0))

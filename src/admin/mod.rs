@@ -34,6 +34,8 @@ pub struct Parts {
     pub ledger: Arc<Ledger>,
     /// How many requests have begun and not ended.
     pub in_flight: Box<dyn Fn() -> usize + Send + Sync>,
+    /// Why it should get no traffic, if it shouldn't.
+    pub unready: Box<dyn Fn() -> Option<&'static str> + Send + Sync>,
 }
 
 pub struct Admin {
@@ -64,6 +66,10 @@ impl Admin {
         // What it takes to sign in is open to all.
         match (method, path, assets::get(path)) {
             ("GET", _, Some(file)) => return Ok(file),
+            ("GET", "/readyz", _) => {
+                let problem = (self.gateway.unready)();
+                return problem.map_or(Ok(Reply::done()), |why| Err(Reply::error(503, why)));
+            }
             ("POST", "/api/session", _) => return self.sign_in(request, config),
             ("DELETE", "/api/session", _) => return Ok(self.sign_out(request, config)),
             _ => self.check_token(request, config)?,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -16,9 +16,11 @@ use crate::config::{Config, Provider};
 pub struct Admission {
     clock: Arc<dyn Clock>,
     /// Every provider that was ever configured, so that one which comes back finds its counts.
-    gates: ArcSwap<HashMap<Arc<str>, Arc<Gate>>>,
+    pub(super) gates: ArcSwap<HashMap<Arc<str>, Arc<Gate>>>,
     /// Saved state whose provider or key isn't configured yet. Its lock also orders reloads.
     unclaimed: Mutex<Vec<Record>>,
+    /// Another process saves the counts.
+    pub(super) muted: AtomicBool,
     tickets: AtomicU64,
     waiters: AtomicUsize,
     waiting_bytes: AtomicUsize,
@@ -52,6 +54,7 @@ impl Admission {
             clock,
             gates: ArcSwap::default(),
             unclaimed: Mutex::default(),
+            muted: AtomicBool::default(),
             tickets: AtomicU64::default(),
             waiters: AtomicUsize::default(),
             waiting_bytes: AtomicUsize::default(),
@@ -94,6 +97,9 @@ impl Admission {
 
     /// What may have changed since this was last called.
     pub fn take_changes(&self) -> Vec<Record> {
+        if self.muted.load(Relaxed) {
+            return Vec::new();
+        }
         let gates = self.gates.load_full();
         let changes = gates.iter().flat_map(|(provider, gate)| {
             let changes = gate.change(self.now(), Pool::take_changes).into_iter();

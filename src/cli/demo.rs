@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use tracing::level_filters::LevelFilter;
 
+use super::lifecycle::Running;
+use super::signals::Signals;
 use super::sockets::{Sockets, reachable};
 use super::{Outcome, log, say, warn};
 use crate::admission::{Admission, SystemClock};
@@ -23,8 +25,9 @@ pub fn demo(listen: Option<String>, admin_listen: Option<String>) -> Outcome {
     let text = demo.config(token.is_some())?;
     let env = token.map(|token| (ADMIN_TOKEN.to_owned(), token)).into_iter().collect();
     let config = Source { listen, admin_listen, env, ..Source::default() }.load_toml(&text)?;
-    let sockets = Sockets::bind(&config)?;
-    let address = reachable(sockets.gateway.address);
+    let sockets = Sockets::bind(&config, Vec::new())?;
+    let signals = Signals::new();
+    let address = reachable(sockets.address());
     say(format_args!(
         r#"{sockets}
 {config}
@@ -47,7 +50,10 @@ curl http://{address}/v1/chat/completions -H 'content-type: application/json' -d
     admission.configure(&live.current());
     demo.start(address, admission.clone(), &keys, show)?;
     let upstream = Upstream::new(&live.current());
-    Ok(sockets.serve(live, admission, keys, ledger, upstream)?)
+    signals.listen(live.clone())?;
+    let mut running = Running::start(sockets, live, admission, keys, ledger, upstream)?;
+    running.serve(&signals, None);
+    Ok(())
 }
 
 /// On a terminal, each line replaces the last.

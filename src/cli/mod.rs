@@ -1,13 +1,18 @@
 //! The commands, and the start of the process.
 
+mod arrival;
 mod connect;
 mod demo;
 mod keys;
+mod lifecycle;
 mod log;
+mod notify;
 mod probe;
 mod serve;
+mod signals;
 mod sockets;
 mod status;
+mod succession;
 mod table;
 mod usage;
 
@@ -16,7 +21,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::config::{Config, ConfigError, Source};
 
@@ -35,7 +40,11 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the gateway (the default)
-    Serve,
+    Serve {
+        /// Take over from the gateway that runs on this data_dir, which finishes its requests
+        #[arg(long)]
+        upgrade: bool,
+    },
     /// Run the gateway against simulated providers, with no key and no network
     Demo,
     /// Check the config, and print what it sets up
@@ -60,6 +69,8 @@ enum Command {
     Keys(keys::Command),
     /// Show who used and spent what, whether or not the gateway runs
     Usage(usage::Usage),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -102,8 +113,11 @@ impl Options {
 /// Runs the `keyweir` command with the process's arguments.
 pub fn run() -> ExitCode {
     let Cli { command, options } = Cli::parse();
-    let outcome = match command.unwrap_or(Command::Serve) {
-        Command::Serve => options.source().and_then(serve::serve),
+    let outcome = match command.unwrap_or(Command::Serve { upgrade: false }) {
+        Command::Serve { upgrade } => {
+            options.source().and_then(|source| serve::serve(source, upgrade))
+        }
+        Command::Completions { shell } => completions(shell),
         Command::Demo => demo::demo(options.listen, options.admin_listen),
         Command::Status { json } => {
             options.source().and_then(|source| status::status(source, json))
@@ -127,8 +141,18 @@ pub fn run() -> ExitCode {
 
 fn check(source: &Source, probe: bool) -> Outcome {
     let config = load(source)?;
-    say(format_args!("listen    {}\n{config}\nThe config is valid.", config.server.listen));
+    let listen: Vec<_> = config.server.listen.iter().map(ToString::to_string).collect();
+    let tls = config.server.tls.as_ref().map(|tls| format!(", with {tls}")).unwrap_or_default();
+    say(format_args!("listen    {}{tls}\n{config}\nThe config is valid.", listen.join(", ")));
     if probe { probe::probe(config) } else { Ok(()) }
+}
+
+fn completions(shell: clap_complete::Shell) -> Outcome {
+    // It would panic on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "keyweir", &mut script);
+    say(String::from_utf8(script)?.trim_end());
+    Ok(())
 }
 
 fn load(source: &Source) -> Outcome<Config> {

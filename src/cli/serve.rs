@@ -1,27 +1,67 @@
 //! `keyweir serve`.
 
 use std::sync::Arc;
-use std::thread;
 
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tracing::level_filters::LevelFilter;
 
-use super::sockets::Sockets;
-use super::{Outcome, load, log, say};
+use super::arrival::{self, Predecessor};
+use super::lifecycle::Running;
+use super::signals::{Event, Signals};
+use super::sockets::{Socket, Sockets};
+use super::succession::{Member, Respawner, Role};
+use super::{Outcome, find_data, load, log, notify, say, warn};
 use crate::admission::{Admission, SystemClock};
 use crate::clients::Keys;
-use crate::config::{Live, Source};
+use crate::config::{Config, Live, Source};
+use crate::handover::{Counts, Folder, Leader};
 use crate::ledger::Ledger;
 use crate::providers::{Background, Discovery, Upstream};
-use crate::store;
+use crate::store::{self, Store};
 
-pub fn serve(source: Source) -> Outcome {
+pub fn serve(source: Source, upgrade: bool) -> Outcome {
     log::start(LevelFilter::INFO)?;
-    let config = load(&source)?;
-    let sockets = Sockets::bind(&config)?;
+    let loaded = load(&source);
+    if !upgrade {
+        let config = loaded?;
+        let folder = arrival::settle(&config, &source)?;
+        return run(source, config, folder, None, Vec::new());
+    }
+    // A service may have secrets that this shell lacks.
+    let data_dir = match &loaded {
+        Ok(config) => config.server.data_dir.clone(),
+        Err(error) => find_data(source.clone()).map_err(|_| error.to_string())?.0,
+    };
+    let (folder, running) = arrival::find_running(&data_dir)?;
+    if running.profile.service.is_some() && running.profile.service != notify::service() {
+        drop(folder);
+        let pid = arrival::have_respawn(&running)
+            .inspect_err(|_| loaded.as_ref().err().into_iter().for_each(warn))?;
+        say(format_args!(
+            "The service is upgraded: pid {pid} serves, and pid {} drains.",
+            running.profile.pid
+        ));
+        return Ok(());
+    }
+    let config = loaded?;
+    let (predecessor, inherited) = Predecessor::meet(&folder, running, &config)?;
+    run(source, config, Some(folder), Some(predecessor), inherited)
+}
+
+/// `folder` is locked.
+fn run(
+    source: Source,
+    config: Config,
+    folder: Option<Folder>,
+    mut predecessor: Option<Predecessor>,
+    inherited: Vec<Socket>,
+) -> Outcome {
+    let sockets = Sockets::bind(&config, inherited)?;
     // Each stream takes two descriptors, and the usual soft limit is 1,024.
     _ = rlimit::increase_nofile_limit(u64::MAX);
 
+    let signals = Signals::new();
+    let respawner = Respawner::new(&source, signals.sender.clone());
     let live = Arc::new(Live::new(source, config));
     let config = live.current();
     let clock = Arc::new(SystemClock::new());
@@ -31,11 +71,16 @@ pub fn serve(source: Source) -> Outcome {
     keys.watch()?;
     let ledger = Ledger::new(&config.server.data_dir)?;
     let tables = vec![keys.table(), ledger.table(live.clone(), clock)];
-    let _store = store::open(&config.server.data_dir, &admission, tables).inspect_err(|error| {
-        tracing::warn!(
-            "{error}. Until then no usage is saved, and a restart forgets counts and rests"
-        )
-    });
+    let store = match store::open(&config.server.data_dir, &admission, tables) {
+        Ok(store) => Some(store),
+        Err(error) if predecessor.is_some() => return Err(error.into()),
+        Err(error) => {
+            tracing::warn!(
+                "{error}. Until then no usage is saved, and a restart forgets counts and rests"
+            );
+            None
+        }
+    };
     admission.configure(&config);
     let upstream = Upstream::new(&config);
     live.on_reload({
@@ -47,25 +92,57 @@ pub fn serve(source: Source) -> Outcome {
         move |config| keys.configure(config)
     });
     live.watch()?;
-    reload_on_hangup(live.clone())?;
+    signals.listen(live.clone())?;
     let background = Background::start(live.clone())?;
     Discovery::start(&live.current(), upstream.clone(), &background);
-    let tokens = upstream.tokens().clone();
-    background.run(move |config| tokens.clone().keep_fresh(config));
 
-    say(format_args!("{sockets}\n{}", live.current()));
-    sockets.serve(live, admission, keys, ledger, upstream.clone())?;
+    let store_flusher = store.as_ref().map(Store::flusher);
+    let counts = Counts { admission: admission.clone(), keys: keys.clone(), store: store_flusher };
+    let (retired, has_retired) = watch::channel(false);
+    let mut member = folder.and_then(|folder| {
+        let events = signals.sender.clone();
+        let asked = move |ask, link| _ = events.send(Event::Asked(ask, link));
+        let presence = folder.appear(arrival::profile(&config, &sockets), asked);
+        let presence =
+            presence.inspect_err(|error| tracing::warn!(%error, "this gateway can't be upgraded"));
+        let (role, counts) = (Role::Neither, counts.clone());
+        Some(Member { role, presence: presence.ok()?, folder, counts, retired, respawner })
+    });
+    match (&mut predecessor, &member) {
+        (Some(predecessor), Some(_)) => predecessor.take_counts(&counts)?,
+        (Some(_), None) => return Err("the upgrade was given up".into()),
+        // Older processes may still be draining, after their leader was killed.
+        (None, Some(_)) => counts.hold(),
+        (None, None) => {}
+    }
+    let banner = format!("{sockets}\n{}", live.current());
+    let mut running = Running::start(sockets, live, admission, keys, ledger, upstream.clone())?;
+    if let Some(Member { role, folder, presence, .. }) = &mut member {
+        let mut followers = folder.summon(presence, predecessor.as_ref().map(|it| &it.neighbour));
+        followers.extend(predecessor.map(Predecessor::dismiss));
+        *role = Role::Leads(Leader::start(&counts, followers));
+        folder.unlock();
+    }
+    let tokens = upstream.tokens().clone();
+    background.run(move |config| unless(has_retired.clone(), tokens.clone().keep_fresh(config)));
+
+    say(banner);
+    drop(config);
+    running.serve(&signals, member.as_mut());
     background.finish(upstream.tokens().settle());
+    // A follower's last report goes first. A leader saves first, as its successor may be waiting.
+    if let Some(Member { role: role @ Role::Follows(_), .. }) = &mut member {
+        *role = Role::Neither;
+    }
+    drop(store);
     Ok(())
 }
 
-fn reload_on_hangup(live: Arc<Live>) -> Outcome {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let mut hangups = runtime.block_on(async { signal(SignalKind::hangup()) })?;
-    thread::Builder::new().name("reload".into()).spawn(move || {
-        while runtime.block_on(hangups.recv()).is_some() {
-            live.reload();
-        }
-    })?;
-    Ok(())
+/// Runs `job` until `stop` is true.
+async fn unless(mut stop: watch::Receiver<bool>, job: impl Future<Output = ()>) {
+    tokio::select! {
+        biased;
+        true = async { stop.wait_for(|stop| *stop).await.is_ok() } => {}
+        () = job => {}
+    }
 }

@@ -1,75 +1,141 @@
-//! The two addresses that a gateway listens on.
+//! The addresses that a gateway listens on: bound afresh, or inherited in an upgrade.
 
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::os::fd::{IntoRawFd, RawFd};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+use pingora::server::{Fds, ListenFds};
+use socket2::{Domain, Type};
+
 use super::{Outcome, warn};
-use crate::admin::{Admin, Parts};
-use crate::admission::Admission;
-use crate::clients::Keys;
-use crate::config::{Config, Live};
-use crate::ledger::Ledger;
-use crate::providers::Upstream;
-use crate::proxy::{self, Bound, Gateway};
+use crate::config::Config;
+
+/// Pingora raises it when it starts to accept.
+const BACKLOG: i32 = 1024;
+const ADMIN: &str = "admin";
+const GATEWAY: &str = "gateway";
 
 pub struct Sockets {
-    pub gateway: Bound,
-    admin: Option<Bound>,
+    /// Never empty.
+    pub gateway: Vec<Socket>,
+    pub admin: Option<Socket>,
+    scheme: &'static str,
+}
+
+/// Its descriptor is Pingora's to close.
+pub struct Socket {
+    is_admin: bool,
+    /// As in the config, where the port may be 0.
+    asked: SocketAddr,
+    pub address: SocketAddr,
+    fd: RawFd,
 }
 
 impl Sockets {
+    /// Takes what it can from `inherited`, and closes the rest of those.
+    ///
     /// A second gateway on one machine needn't know of the admin port, so its default only warns.
-    pub fn bind(config: &Config) -> Outcome<Self> {
-        let gateway = bind(config.server.listen, "--listen")?;
-        let admin = match bind(config.admin.address(), "--admin-listen or `admin_listen`") {
+    pub fn bind(config: &Config, mut inherited: Vec<Socket>) -> Outcome<Self> {
+        let listen = &config.server.listen;
+        let mut get = |asked: SocketAddr, is_admin, setting| {
+            let fits =
+                |it: &Socket| it.address == asked || (it.is_admin, it.asked) == (is_admin, asked);
+            if let Some(index) = inherited.iter().position(fits) {
+                return Ok(Socket { is_admin, asked, ..inherited.remove(index) });
+            }
+            // Without this, `[::]` takes the port for IPv4 as well.
+            let only_v6 = listen.iter().any(|it| it.is_ipv4() && it.port() == asked.port());
+            Socket::bind(asked, is_admin, only_v6)
+                .map_err(|error| explain(asked, &error, setting, &inherited))
+        };
+        let gateway = listen.iter().map(|&asked| get(asked, false, "--listen or `listen`"));
+        let gateway = gateway.collect::<Result<_, _>>()?;
+        let admin = match get(config.admin.address(), true, "--admin-listen or `admin_listen`") {
             Err(problem) if config.admin.listen.is_none() => {
                 warn(format_args!("there is no dashboard and no metrics: {problem}"));
                 None
             }
             bound => Some(bound?),
         };
-        Ok(Self { gateway, admin })
+        inherited.iter().for_each(|unused| _ = nix::unistd::close(unused.fd));
+        Ok(Self { gateway, admin, scheme: config.server.scheme() })
     }
 
-    /// Serves both, until the gateway is told to stop.
-    pub fn serve(
-        self,
-        config: Arc<Live>,
-        admission: Arc<Admission>,
-        keys: Arc<Keys>,
-        ledger: Arc<Ledger>,
-        upstream: Arc<Upstream>,
-    ) -> io::Result<()> {
-        let gateway =
-            Gateway::new(config.clone(), admission.clone(), keys.clone(), ledger.clone(), upstream);
-        if let Some(Bound { listener, address }) = self.admin {
-            let counted = gateway.clone();
-            let in_flight = Box::new(move || counted.in_flight());
-            let parts =
-                Parts { address: self.gateway.address, config, admission, keys, ledger, in_flight };
-            Admin::new(parts, address).serve(listener)?;
-        }
-        proxy::run(&gateway, self.gateway)
+    pub fn address(&self) -> SocketAddr {
+        self.gateway.first().map_or(crate::config::Server::LISTEN, |first| first.address)
+    }
+
+    /// For Pingora's listeners.
+    pub fn by_address(&self) -> ListenFds {
+        Arc::new(Mutex::new(self.table(|socket| socket.address.to_string())))
+    }
+
+    /// For the next process, which reads it with [`Socket::inherit`].
+    pub fn bequest(&self) -> Fds {
+        self.table(|Socket { is_admin, asked, address, .. }| {
+            format!("{},{asked},{address}", if *is_admin { ADMIN } else { GATEWAY })
+        })
+    }
+
+    fn table(&self, name: fn(&Socket) -> String) -> Fds {
+        let mut fds = Fds::new();
+        self.gateway.iter().chain(&self.admin).for_each(|socket| fds.add(name(socket), socket.fd));
+        fds
     }
 }
 
 impl fmt::Display for Sockets {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "keyweir listening on http://{}", self.gateway.address)?;
-        self.admin.iter().try_for_each(|admin| write!(out, "\ndashboard  http://{}", admin.address))
+        let listening =
+            |it: &Socket| format!("keyweir listening on {}://{}", self.scheme, it.address);
+        let admin = self.admin.iter().map(|admin| format!("dashboard  http://{}", admin.address));
+        out.write_str(
+            &self.gateway.iter().map(listening).chain(admin).collect::<Vec<_>>().join("\n"),
+        )
     }
 }
 
-fn bind(address: SocketAddr, setting: &str) -> Result<Bound, String> {
-    Bound::new(address).map_err(|error| {
-        let cause = match error.kind() {
-            ErrorKind::AddrInUse => "the port is in use".into(),
-            _ => error.to_string(),
-        };
-        format!("can't listen on {address}: {cause}; choose another address with {setting}")
-    })
+impl Socket {
+    pub fn inherit(fds: &Fds) -> Vec<Self> {
+        let (names, fds) = fds.serialize();
+        let sockets = names.iter().zip(fds).filter_map(|(name, fd)| {
+            let mut parts = name.split(',');
+            let is_admin = parts.next()? == ADMIN;
+            let (asked, address) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+            Some(Self { is_admin, asked, address, fd })
+        });
+        sockets.collect()
+    }
+
+    fn bind(asked: SocketAddr, is_admin: bool, only_v6: bool) -> io::Result<Self> {
+        let socket = socket2::Socket::new(Domain::for_address(asked), Type::STREAM, None)?;
+        if asked.is_ipv6() {
+            socket.set_only_v6(only_v6 && !is_admin && asked.ip().to_canonical().is_ipv6())?;
+        }
+        socket.set_reuse_address(true)?;
+        socket.set_nonblocking(true)?;
+        socket.bind(&asked.into())?;
+        socket.listen(BACKLOG)?;
+        let listener = TcpListener::from(socket);
+        Ok(Self { is_admin, asked, address: listener.local_addr()?, fd: listener.into_raw_fd() })
+    }
+}
+
+fn explain(address: SocketAddr, error: &io::Error, setting: &str, inherited: &[Socket]) -> String {
+    let rival = inherited.iter().find(|socket| socket.address.port() == address.port());
+    let cause = match (error.kind(), rival) {
+        (ErrorKind::AddrInUse, Some(Socket { address: old, .. })) => {
+            format!(
+                "the running gateway has that port as {old}, and only a restart can change that"
+            )
+        }
+        (ErrorKind::AddrInUse, None) => "the port is in use".into(),
+        _ => error.to_string(),
+    };
+    format!("can't listen on {address}: {cause}; choose another address with {setting}")
 }
 
 /// Where a program on this machine finds a listener, which may be on every interface.

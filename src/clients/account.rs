@@ -11,6 +11,7 @@ use std::task::Waker;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::overlap::Overlap;
 use super::spend::Spend;
 use crate::admission::{Pace, Time, Window};
 
@@ -19,13 +20,15 @@ pub struct Accounts {
     /// Holds each account at most once.
     changes: Sender<Arc<Account>>,
     changed: Mutex<Receiver<Arc<Account>>>,
+    /// Another process saves them.
+    pub muted: AtomicBool,
 }
 
 pub struct Account {
     pub name: Arc<str>,
     pub books: Mutex<Books>,
     /// A Unix second, or 0.
-    last_used: AtomicI64,
+    pub last_used: AtomicI64,
     is_changed: AtomicBool,
     changes: Sender<Arc<Account>>,
 }
@@ -44,6 +47,7 @@ pub struct Books {
     pub last_cost: u64,
     /// The requests that wait, by their tickets.
     pub line: BTreeMap<u64, Waker>,
+    pub overlap: Overlap,
 }
 
 /// This is stored as JSON, so a change must still read what was written before.
@@ -58,7 +62,12 @@ pub struct Saved {
 impl Accounts {
     pub fn new() -> Self {
         let (changes, changed) = mpsc::channel();
-        Self { by_name: Mutex::default(), changes, changed: Mutex::new(changed) }
+        Self {
+            by_name: Mutex::default(),
+            changes,
+            changed: Mutex::new(changed),
+            muted: false.into(),
+        }
     }
 
     pub fn named(&self, name: &Arc<str>) -> Arc<Account> {
@@ -68,6 +77,10 @@ impl Accounts {
             Arc::new(Account { name, books, last_used, is_changed, changes })
         };
         self.by_name.lock().entry(name.clone()).or_insert_with(new).clone()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Account>> {
+        self.by_name.lock().values().cloned().collect()
     }
 
     /// Takes on each name's [`Saved`] state.

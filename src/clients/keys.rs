@@ -31,7 +31,7 @@ pub struct Keys {
     pub(super) stored: ArcSwap<Holders>,
     /// Held from reading a change until it is in `stored`, so that changes apply in order.
     pub(super) file: Mutex<KeyFile>,
-    accounts: Arc<Accounts>,
+    pub(super) accounts: Arc<Accounts>,
     /// There is a key, or there was. Only a restart clears it.
     required: AtomicBool,
     /// The file has been read once, or there was none at the start.

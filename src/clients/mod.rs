@@ -6,16 +6,20 @@
 mod account;
 mod caller;
 mod failures;
+mod forwarded;
 mod guard;
 mod keys;
 mod manage;
+mod overlap;
 mod pass;
 mod saver;
 mod spend;
 
 pub use caller::Caller;
 pub use failures::Failures;
+pub use forwarded::client_address;
 pub use guard::{Lock, check_page};
 pub use keys::Keys;
 pub use manage::{KeyError, KeyInfo, KeySpec};
+pub use overlap::ClientNews;
 pub use pass::Pass;

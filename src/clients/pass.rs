@@ -190,7 +190,8 @@ impl Pass {
         let room =
             books.pace.check(&terms.limits, input_tokens, max_output, now).map_err(Bar::Limit)?;
         let taken = Taken { room, reserved: reserved? };
-        if self.is_first(books) { Ok(taken) } else { Err(Bar::Turn) }
+        let may_go = self.is_first(books) && !books.overlap.is_out_of_turn();
+        if may_go { Ok(taken) } else { Err(Bar::Turn) }
     }
 
     fn is_first(&self, books: &Books) -> bool {
@@ -227,6 +228,7 @@ impl Pass {
             })?,
         };
         books.line.insert(ticket, waker.clone());
+        books.overlap.has_turn &= !self.is_first(books);
         Ok(if self.is_first(books) { recheck.min(self.deadline) } else { self.deadline })
     }
 

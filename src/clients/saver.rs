@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rusqlite::Transaction;
 
@@ -40,6 +41,10 @@ impl Saver {
 
 impl Table for Saver {
     fn gather(&mut self) -> bool {
+        if self.accounts.muted.load(Relaxed) {
+            self.waiting.drain().for_each(|(_, entry)| entry.account.note_change());
+            return false;
+        }
         self.now = self.admission.now();
         for account in self.accounts.take_changed() {
             let mut books = account.books.lock();

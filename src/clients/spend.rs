@@ -25,7 +25,7 @@ pub fn to_usd(amount: u64) -> f64 {
 }
 
 /// Every period is counted, so that a budget which is set or changed finds its spend.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spend {
     /// The day, counted from 1970, whose periods the sums are for. It never goes back.
     as_of: u64,

@@ -46,6 +46,8 @@ struct Reloads {
     /// The files at the last look.
     seen: Inputs,
     listeners: Vec<Listener>,
+    /// The files are another process's now.
+    frozen: bool,
 }
 
 impl Live {
@@ -57,7 +59,7 @@ impl Live {
     /// A config that never reloads.
     pub fn fixed(config: Config) -> Self {
         let (loaded, seen) = (config.inputs.clone(), config.inputs.clone());
-        let reloads = Mutex::new(Reloads { loaded, seen, listeners: Vec::new() });
+        let reloads = Mutex::new(Reloads { loaded, seen, listeners: Vec::new(), frozen: false });
         Self { config: ArcSwap::from_pointee(config), source: None, reloads, log: Mutex::default() }
     }
 
@@ -86,6 +88,9 @@ impl Live {
     pub fn reload(&self) {
         let Some(source) = &self.source else { return };
         let mut reloads = self.reloads.lock();
+        if reloads.frozen {
+            return;
+        }
         reloads.loaded = Inputs::default();
         match successor(&self.current(), source, &mut reloads.loaded) {
             Ok(config) => {
@@ -101,6 +106,11 @@ impl Live {
                 tracing::error!("config not reloaded, the old one is still in use: {error}");
             }
         }
+    }
+
+    /// Ends reloading, once a newer process has taken over.
+    pub fn freeze(&self) {
+        self.reloads.lock().frozen = true;
     }
 
     /// Starts a thread that reloads whenever the config file, `.env` or a `file:` secret changes.
@@ -146,21 +156,33 @@ fn keep_looking(live: &Weak<Live>) {
 fn successor(old: &Config, source: &Source, inputs: &mut Inputs) -> Result<Config, ConfigError> {
     let mut new = source.load_from(old.file.as_deref(), inputs)?;
     let admin_listen = std::mem::replace(&mut new.admin.listen, old.admin.listen);
-    new.check_access(old.server.listen).and(new.admin.check_access()).map_err(|problem| {
-        Place::Named("until a restart, the old address is in use".to_owned()).error(problem.message)
+    new.check_access(&old.server.listen).and(new.admin.check_access()).map_err(|problem| {
+        Place::Named("until an upgrade, the old address is in use".to_owned())
+            .error(problem.message)
     })?;
-    let Server { listen, threads, pool_size, data_dir, .. } = old.server.clone();
+    let Server { listen, tls, threads, pool_size, data_dir, .. } = old.server.clone();
+    if let Some((old, new)) = tls.as_ref().zip(new.server.tls.as_ref()) {
+        new.may_replace(old)
+            .map_err(|why| Place::Named("server.tls.cert".to_owned()).error(why))?;
+    }
+    let toggles_tls = new.server.tls.is_some() != tls.is_some();
     let changes = [
         ("listen", new.server.listen != listen),
+        ("tls", toggles_tls),
         ("admin_listen", admin_listen != old.admin.listen),
         ("threads", new.server.threads != threads),
         ("pool_size", new.server.pool_size != pool_size),
-        ("data_dir", new.server.data_dir != data_dir),
     ];
     for (name, _) in changes.into_iter().filter(|(_, changed)| *changed) {
-        new.warnings.push(format!("server.{name} has changed, which needs a restart"));
+        new.warnings
+            .push(format!("server.{name} has changed, which needs `keyweir serve --upgrade`"));
     }
-    new.server = Server { listen, threads, pool_size, data_dir, ..new.server };
+    // An upgrade finds the running gateway through this folder.
+    if new.server.data_dir != data_dir {
+        new.warnings.push("server.data_dir has changed, which needs a restart".to_owned());
+    }
+    let tls = if toggles_tls { tls } else { new.server.tls };
+    new.server = Server { listen, tls, threads, pool_size, data_dir, ..new.server };
     for provider in &new.providers {
         old.provider(&provider.name).inspect(|old| provider.succeed(old));
     }

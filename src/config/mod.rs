@@ -23,6 +23,7 @@ mod schema;
 mod snapshot;
 mod source;
 mod summary;
+mod tls;
 mod units;
 mod url;
 
@@ -42,6 +43,7 @@ pub use resolve::default_data_dir;
 pub use rules::*;
 pub use snapshot::*;
 pub use source::{Env, Source};
+pub use tls::Tls;
 pub use units::long_duration;
 pub use url::{Origin, Url};
 

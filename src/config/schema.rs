@@ -56,7 +56,9 @@ impl Default for LedgerFile {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ServerFile {
-    pub listen: Option<String>,
+    pub listen: Option<Vec<String>>,
+    pub tls: Option<TlsFile>,
+    pub trusted_proxies: Vec<String>,
     pub allow_anonymous: bool,
     pub admin_listen: Option<String>,
     pub admin_token: Option<String>,
@@ -77,6 +79,13 @@ pub(super) struct ServerFile {
     pub max_connections: Option<u32>,
     #[serde(deserialize_with = "size")]
     pub max_buffered: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TlsFile {
+    pub cert: String,
+    pub key: String,
 }
 
 #[derive(Deserialize)]

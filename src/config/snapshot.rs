@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use secrecy::SecretString;
 
 use super::units::{period, wait};
-use super::{Catalog, Client, Egress, Inputs, Provider};
+use super::{Catalog, Client, Egress, Inputs, Provider, Tls};
 
 #[derive(Debug)]
 pub struct Config {
@@ -51,7 +52,11 @@ impl Config {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Server {
-    pub listen: SocketAddr,
+    /// Never empty.
+    pub listen: Vec<SocketAddr>,
+    pub tls: Option<Tls>,
+    /// Those whose `X-Forwarded-For` is believed.
+    pub trusted_proxies: Vec<IpNet>,
     /// Whether a public address may be served without client keys.
     pub allow_anonymous: bool,
     /// The web pages that may call. `*` stands for all.
@@ -75,7 +80,17 @@ pub struct Server {
 
 impl Server {
     pub fn is_loopback(&self) -> bool {
-        self.listen.ip().to_canonical().is_loopback()
+        self.widest().ip().to_canonical().is_loopback()
+    }
+
+    /// The first address that isn't on loopback, or else the first.
+    pub fn widest(&self) -> SocketAddr {
+        let public = self.listen.iter().find(|it| !it.ip().to_canonical().is_loopback());
+        public.or(self.listen.first()).copied().unwrap_or(Self::LISTEN)
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
     }
 
     /// The default of `listen`.

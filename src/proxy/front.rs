@@ -13,7 +13,7 @@ use super::respond::Responder;
 use super::room::Holding;
 use super::supervisor::Supervisor;
 use super::{Gateway, body, catalog};
-use crate::clients::{Caller, Lock, Pass, check_page};
+use crate::clients::{Caller, Lock, Pass, check_page, client_address};
 use crate::config::Config;
 use crate::routing::{self, Demand, Journey};
 use crate::wire::{Endpoint, Fault, FaultKind, Format, Incoming, Operation, Writer};
@@ -45,7 +45,7 @@ async fn answer(
     let format = found.as_ref().map_or_else(|format| *format, |endpoint| endpoint.client);
     let mut client = Responder::new(session, format, record, config.timeouts.idle);
     let lock = if gateway.keys.is_open() { Lock::Open } else { Lock::Key };
-    match check_page(&client.head().headers, &config.server, config.server.listen, lock) {
+    match check_page(&client.head().headers, &config.server, config.server.widest(), lock) {
         Ok(origin) => client.origin = origin,
         Err(fault) => return client.refuse(&fault).await,
     }
@@ -55,7 +55,8 @@ async fn answer(
     let answered = match (found, client.head().uri.path().trim_end_matches('/')) {
         (Ok(_), _) if is_full => Err(gateway.room.too_many_connections(&config.server)),
         (Ok(endpoint), _) => serve_endpoint(gateway, config, endpoint, &mut client).await,
-        (_, "/healthz" | "/readyz" | "") => client.health().await,
+        (_, "/healthz" | "") => client.health(None).await,
+        (_, "/readyz") => client.health(gateway.unready()).await,
         (_, path) => {
             let path = &path[..path.floor_char_boundary(128)];
             let message = format!("there is no route {path:?}; check the client's base URL");
@@ -73,7 +74,7 @@ async fn serve_endpoint(
     Endpoint { client: format, operation }: Endpoint,
     client: &mut Responder<'_>,
 ) -> Result<(), Fault> {
-    let caller = identify(gateway, client.session, format.takes_key_in_query()).await?;
+    let caller = identify(gateway, &config, client, format.takes_key_in_query()).await?;
     client.record.client = Some(caller.name());
     let (mut answer, mut holding) = (Writer::default(), gateway.room.holding());
     match operation {
@@ -117,15 +118,19 @@ async fn serve_endpoint(
 
 async fn identify(
     gateway: &Gateway,
-    session: &mut Session,
+    config: &Config,
+    client: &mut Responder<'_>,
     in_query: bool,
 ) -> Result<Caller, Fault> {
+    let session = &*client.session;
     let head = session.req_header();
     let query = head.uri.query().filter(|_| in_query);
     let caller = gateway.keys.identify(&head.headers, query, gateway.admission.now());
     if caller.as_ref().is_err_and(|fault| fault.kind == FaultKind::Unauthenticated)
-        && let Some(from) = session.client_addr().and_then(|from| Some(from.as_inet()?.ip()))
+        && let Some(peer) = session.client_addr().and_then(|from| Some(from.as_inet()?.ip()))
     {
+        let from = client_address(peer, &head.headers, &config.server.trusted_proxies);
+        client.record.refused = Some(from);
         gateway.failures.slow(from).await;
     }
     caller

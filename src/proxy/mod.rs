@@ -27,10 +27,10 @@ mod subrequest;
 mod supervisor;
 mod warm;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-pub use service::{Bound, run};
+pub use service::Service;
 
 use crate::admission::Admission;
 use crate::clients::{Failures, Keys};
@@ -53,6 +53,8 @@ pub struct Gateway {
     /// Set when the service starts.
     launcher: OnceLock<subrequest::Launcher>,
     in_flight: AtomicUsize,
+    /// The process has been told to stop, and no other has its sockets.
+    stopping: AtomicBool,
 }
 
 impl Gateway {
@@ -77,7 +79,13 @@ impl Gateway {
             recorder,
             launcher,
             in_flight,
+            stopping: AtomicBool::new(false),
         })
+    }
+
+    /// Why `/readyz` fails, if it does.
+    pub fn unready(&self) -> Option<&'static str> {
+        self.stopping.load(Ordering::Relaxed).then_some("the gateway is shutting down")
     }
 
     /// How many requests have begun and not ended.

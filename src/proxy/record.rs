@@ -1,6 +1,7 @@
 //! What is noted of a request, and its log line and ledger row. Never a prompt or a secret.
 
 use std::mem::take;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::admission::{Failure, Time, Verdict};
 use crate::config::Key;
 use crate::ledger::{Attempt, Row, Used, millis};
 use crate::routing::Target;
-use crate::wire::{Fault, Usage};
+use crate::wire::{Fault, FaultKind, Usage};
 
 const PURPOSE: HeaderName = HeaderName::from_static("x-keyweir-purpose");
 /// In characters.
@@ -29,6 +30,8 @@ pub struct Record {
     /// A health check, which isn't logged.
     pub quiet: bool,
     pub client: Option<Arc<str>>,
+    /// The address of a caller whose key was refused.
+    pub refused: Option<IpAddr>,
     purpose: Option<Arc<str>>,
     pub route: Option<Arc<str>>,
     /// For a stream that ended in an error event, the status that the error stands for.
@@ -142,6 +145,7 @@ impl Record {
             id: format!("req_{:012x}{:012x}", fastrand::u64(..1 << 48), fastrand::u64(..1 << 48)),
             quiet: false,
             client: None,
+            refused: None,
             purpose: headers.get(PURPOSE).and_then(read_purpose),
             route: None,
             status: Row::CLIENT_LEFT,
@@ -168,7 +172,7 @@ impl Record {
         }
         if !self.quiet {
             let row = self.take_row();
-            log(&row);
+            log(&row, self.refused);
             self.gateway.ledger.record(row);
         }
     }
@@ -207,6 +211,11 @@ impl Record {
 
 impl Drop for Record {
     fn drop(&mut self) {
+        // Only the end of the process drops a request before its row is written.
+        if !self.id.is_empty() && !self.quiet {
+            self.note_fault(&Fault::new(FaultKind::Unavailable, "cut off as the gateway stopped"));
+            self.write();
+        }
         self.gateway.in_flight.fetch_sub(1, Ordering::Relaxed);
     }
 }
@@ -218,11 +227,12 @@ fn read_purpose(value: &HeaderValue) -> Option<Arc<str>> {
     (!purpose.is_empty()).then(|| purpose.into())
 }
 
-fn log(row: &Row) {
+fn log(row: &Row, from: Option<IpAddr>) {
     tracing::info!(
         id = row.request_id,
         status = row.status,
         client = row.client.as_deref(),
+        from = from.map(tracing::field::display),
         purpose = row.purpose.as_deref(),
         route = row.route.as_deref(),
         provider = row.provider.as_deref(),

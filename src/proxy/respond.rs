@@ -76,8 +76,11 @@ impl<'s> Responder<'s> {
         self.session.set_keepalive(None);
     }
 
-    pub async fn health(&mut self) -> Result<(), Fault> {
+    pub async fn health(&mut self, problem: Option<&str>) -> Result<(), Fault> {
         self.record.quiet = true;
+        if let Some(problem) = problem {
+            return Err(Fault::new(FaultKind::Unavailable, problem));
+        }
         self.whole(Bytes::from_static(b"ok\n"), Some(HeaderValue::from_static("text/plain"))).await;
         Ok(())
     }

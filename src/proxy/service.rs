@@ -1,99 +1,160 @@
-//! Puts the gateway on a socket, and runs it until it is told to stop.
+//! Puts the gateway on its sockets, and takes it off them again.
 
-use std::net::{SocketAddr, TcpListener};
-use std::os::fd::IntoRawFd;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::net::SocketAddr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, mpsc};
+use std::{fmt, io, thread};
 
 use async_trait::async_trait;
 use pingora::apps::ServerApp;
 use pingora::listeners::ListenerConfig;
+use pingora::listeners::tls::TlsSettings;
 use pingora::protocols::Stream;
+use pingora::protocols::http::v2::server::default_h2_options;
 use pingora::protocols::l4::stream::L4BufferSettings;
 use pingora::proxy::{HttpProxy, http_proxy};
 use pingora::server::configuration::ServerConf;
-use pingora::server::{ExecutionPhase, ListenFds, RunArgs, Server, ShutdownWatch};
-use pingora::services::{Service, listening};
+use pingora::server::{
+    ListenFds, RunArgs, Server, ShutdownSignal, ShutdownSignalWatch, ShutdownWatch,
+};
+use pingora::services::{self, listening};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use tokio::sync::{Notify, watch};
 
 use super::Gateway;
 use super::connection::Connection;
 use super::phases::Phases;
 use super::subrequest::Launcher;
 use super::warm::warm_all;
+use crate::config::Live;
 use crate::providers::{ADDRESS_TRIES, with_each_config};
 
 /// Larger reads bypass this buffer, and every open stream has one.
 const READ_BUFFER: usize = 4096;
-const DRAIN_CHECK: Duration = Duration::from_millis(20);
+/// With HTTP/2's default of 64 KiB, a prompt of a megabyte would take sixteen round trips.
+const H2_STREAM_WINDOW: u32 = 1 << 20;
+const H2_CONNECTION_WINDOW: u32 = 4 << 20;
+/// A client may put all of its long streams on one connection.
+const H2_STREAMS: u32 = 1024;
 
-/// A listening socket. It is bound before Pingora starts, which would only panic on a busy port.
-pub struct Bound {
-    pub listener: TcpListener,
-    pub address: SocketAddr,
+/// The running listeners.
+pub struct Service {
+    shared: Arc<Shared>,
+    closed: watch::Sender<bool>,
 }
 
-impl Bound {
-    pub fn new(address: SocketAddr) -> io::Result<Self> {
-        let listener = TcpListener::bind(address)?;
-        listener.set_nonblocking(true)?;
-        Ok(Self { address: listener.local_addr()?, listener })
-    }
+struct Shared {
+    gateway: Arc<Gateway>,
+    /// The listeners and the attempts share it, and so one pool of connections.
+    proxy: Arc<HttpProxy<Phases>>,
+    connections: AtomicUsize,
+    hang_up: Notify,
+    end: Notify,
 }
 
-/// Serves until SIGINT or, after SIGTERM, until the running requests have finished.
-pub fn run(gateway: &Arc<Gateway>, bound: Bound) -> io::Result<()> {
-    let settings = gateway.config.current().server.clone();
-    let conf = ServerConf {
-        threads: settings.threads,
-        // A request and its attempts are one task, so there is little to steal.
-        work_stealing: false,
-        max_retries: ADDRESS_TRIES,
-        // Pingora multiplies this by the threads.
-        upstream_keepalive_pool_size: settings.pool_size.div_ceil(settings.threads),
-        // Pingora would sleep through all of this. The drain below ends sooner.
-        grace_period_seconds: Some(u64::from(u32::MAX)),
-        ..ServerConf::default()
-    };
-    let mut server = Server::new_with_opt_and_conf(None, conf);
-    server.bootstrap();
-    let proxy = Arc::new(http_proxy(&server.configuration, Phases(gateway.clone())));
-    let mut listening =
-        listening::Service::new("keyweir".into(), App(proxy.clone(), gateway.clone()));
-    let buffers = L4BufferSettings::default().read(READ_BUFFER);
-    listening.add_listener(ListenerConfig::tcp(bound.address.to_string()).l4_buffer(buffers));
-    server.add_service(Listening {
-        gateway: gateway.clone(),
-        proxy,
-        bound: Some(bound),
-        listening,
-    });
+impl Service {
+    /// Serves the sockets that `fds` has for `addresses`. They are bound beforehand, as Pingora
+    /// would only panic on a busy port.
+    pub fn start(
+        gateway: &Arc<Gateway>,
+        addresses: &[SocketAddr],
+        fds: ListenFds,
+    ) -> io::Result<Self> {
+        let settings = gateway.config.current().server.clone();
+        let conf = ServerConf {
+            threads: settings.threads,
+            // A request and its attempts are one task, so there is little to steal.
+            work_stealing: false,
+            max_retries: ADDRESS_TRIES,
+            // Pingora multiplies this by the threads.
+            upstream_keepalive_pool_size: settings.pool_size.div_ceil(settings.threads),
+            ..ServerConf::default()
+        };
+        let mut server = Server::new_with_opt_and_conf(None, conf);
+        server.bootstrap();
+        let mut proxy = http_proxy(&server.configuration, Phases(gateway.clone()));
+        proxy
+            .h2_options
+            .insert(default_h2_options())
+            .initial_window_size(H2_STREAM_WINDOW)
+            .initial_connection_window_size(H2_CONNECTION_WINDOW)
+            .max_concurrent_streams(H2_STREAMS);
+        let (connections, hang_up, end) = Default::default();
+        let (gateway, proxy) = (gateway.clone(), Arc::new(proxy));
+        let shared = Arc::new(Shared { gateway, proxy, connections, hang_up, end });
 
-    let mut phases = server.watch_execution_phase();
-    thread::Builder::new().name("server".into()).spawn(|| server.run(RunArgs::default()))?;
-    loop {
-        match phases.blocking_recv().map_err(io::Error::other)? {
-            ExecutionPhase::ShutdownGracePeriod => break drain(gateway),
-            ExecutionPhase::ShutdownRuntimes => break,
-            _ => {}
+        let mut listening = listening::Service::new("keyweir".into(), App(shared.clone()));
+        for address in addresses {
+            let buffers = L4BufferSettings::default().read(READ_BUFFER);
+            let listener = ListenerConfig::tcp(address.to_string()).l4_buffer(buffers);
+            listening.add_listener(match settings.tls {
+                Some(_) => listener.tls(tls(&shared.gateway.config)?),
+                None => listener,
+            });
         }
+        let ((closed, closing), (started, has_started)) = (watch::channel(false), mpsc::channel());
+        server.add_service(Listening { shared: shared.clone(), listening, fds, closing, started });
+        let end = App(shared.clone());
+        let run = || server.run(RunArgs { shutdown_signal: Box::new(end) });
+        thread::Builder::new().name("server".into()).spawn(run)?;
+        has_started.recv().map_err(io::Error::other)?.map_err(io::Error::other)?;
+        Ok(Self { shared, closed })
     }
-    Ok(())
+
+    /// Takes no more connections, and has clients leave theirs after the next reply.
+    pub fn close(&self) {
+        self.closed.send_replace(true);
+    }
+
+    /// After [`Self::close`]: also closes the connections that wait for a request.
+    pub fn hang_up(&self) {
+        self.shared.hang_up.notify_one();
+    }
+
+    pub fn fail_readiness(&self) {
+        self.shared.gateway.stopping.store(true, Relaxed);
+    }
+
+    /// Has the requests that still run dropped, soon.
+    pub fn cut(&self) {
+        self.shared.end.notify_one();
+    }
+
+    pub fn requests(&self) -> usize {
+        self.shared.gateway.in_flight()
+    }
+
+    pub fn connections(&self) -> usize {
+        self.shared.connections.load(Relaxed)
+    }
 }
 
-fn drain(gateway: &Gateway) {
-    let (began, most) = (Instant::now(), gateway.config.current().timeouts.drain);
-    tracing::info!(requests = gateway.in_flight(), "draining");
-    loop {
-        thread::sleep(DRAIN_CHECK);
-        if gateway.in_flight() == 0 || began.elapsed() > most {
-            return;
-        }
+fn tls(config: &Arc<Live>) -> io::Result<TlsSettings> {
+    // With a resolver, no path is read.
+    let mut settings = TlsSettings::intermediate("", "").map_err(io::Error::other)?;
+    settings.set_cert_resolver(Arc::new(Certificate(config.clone())));
+    settings.enable_h2();
+    Ok(settings)
+}
+
+/// Gives each handshake the certificate of the config at that moment.
+struct Certificate(Arc<Live>);
+
+impl ResolvesServerCert for Certificate {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.0.current().server.tls.as_ref()?.identity.clone()
     }
 }
 
-/// Lets the listener and the attempts share one proxy, and so one pool of connections.
-struct App(Arc<HttpProxy<Phases>>, Arc<Gateway>);
+impl fmt::Debug for Certificate {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Certificate")
+    }
+}
+
+struct App(Arc<Shared>);
 
 #[async_trait]
 impl ServerApp for App {
@@ -102,41 +163,52 @@ impl ServerApp for App {
         stream: Stream,
         shutdown: &ShutdownWatch,
     ) -> Option<Stream> {
-        self.0.process_new(Connection::admit(&self.1, stream)?, shutdown).await
+        self.0.connections.fetch_add(1, Relaxed);
+        let _open = Open(&self.0.connections);
+        self.0.proxy.process_new(Connection::admit(&self.0.gateway, stream)?, shutdown).await
     }
 
     async fn cleanup(&self) {
-        self.0.cleanup().await;
+        self.0.hang_up.notified().await;
+        self.0.proxy.cleanup().await;
+    }
+}
+
+/// Signals and the drain are the caller's: Pingora's would sleep through all of its grace period.
+#[async_trait]
+impl ShutdownSignalWatch for App {
+    async fn recv(&self) -> ShutdownSignal {
+        self.0.end.notified().await;
+        ShutdownSignal::FastShutdown
+    }
+}
+
+struct Open<'a>(&'a AtomicUsize);
+
+impl Drop for Open<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
     }
 }
 
 struct Listening {
-    gateway: Arc<Gateway>,
-    proxy: Arc<HttpProxy<Phases>>,
-    bound: Option<Bound>,
+    shared: Arc<Shared>,
     listening: listening::Service<App>,
+    fds: ListenFds,
+    closing: ShutdownWatch,
+    started: mpsc::Sender<pingora::Result<()>>,
 }
 
 #[async_trait]
-impl Service for Listening {
-    async fn start_service(
-        &mut self,
-        fds: Option<ListenFds>,
-        shutdown: ShutdownWatch,
-        per_fd: usize,
-    ) {
-        match Launcher::new(self.proxy.clone()).await {
-            Ok(launcher) => _ = self.gateway.launcher.set(launcher),
-            Err(error) => tracing::error!(%error, "no attempt can be started"),
-        }
+impl services::Service for Listening {
+    async fn start_service(&mut self, _: Option<ListenFds>, _: ShutdownWatch, per_fd: usize) {
+        let gateway = self.shared.gateway.clone();
+        let launcher = Launcher::new(self.shared.proxy.clone()).await;
+        _ = self.started.send(launcher.map(|launcher| _ = gateway.launcher.set(launcher)));
         // On this runtime, since a pooled connection stays with the one that made it.
-        let gateway = self.gateway.clone();
         let live = gateway.config.clone();
         tokio::spawn(with_each_config(live, move |config| warm_all(gateway.clone(), config)));
-        if let (Some(fds), Some(bound)) = (&fds, self.bound.take()) {
-            fds.lock().add(bound.address.to_string(), bound.listener.into_raw_fd());
-        }
-        self.listening.start_service(fds, shutdown, per_fd).await;
+        self.listening.start_service(Some(self.fds.clone()), self.closing.clone(), per_fd).await;
     }
 
     fn name(&self) -> &str {

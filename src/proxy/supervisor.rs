@@ -27,6 +27,7 @@ pub struct Supervisor<'a, 's> {
     ping: Duration,
     /// When a stream's client gets a keep-alive, and its head if it has none yet.
     next_ping: Time,
+    is_settled: bool,
 }
 
 enum Turn {
@@ -34,6 +35,16 @@ enum Turn {
     Output,
     Alarm,
     ClientLeft,
+}
+
+/// A request that the end of the process cuts off is charged for what it has used.
+impl Drop for Supervisor<'_, '_> {
+    fn drop(&mut self) {
+        if !self.is_settled {
+            self.exchange.lock().conclude(Some(End::ClientLeft));
+            self.settle();
+        }
+    }
 }
 
 impl<'a, 's> Supervisor<'a, 's> {
@@ -46,7 +57,7 @@ impl<'a, 's> Supervisor<'a, 's> {
     ) -> Self {
         exchange.lock().tally = client.record.tally.clone();
         let next_ping = if exchange.lock().streams() { now + timeouts.hold } else { Time::NEVER };
-        Self { gateway, exchange, client, ping: timeouts.ping, next_ping }
+        Self { gateway, exchange, client, ping: timeouts.ping, next_ping, is_settled: false }
     }
 
     /// Fails only while the client can still be given an error's own status.
@@ -63,9 +74,15 @@ impl<'a, 's> Supervisor<'a, 's> {
                 break ending;
             }
         };
-        self.exchange.lock().settle();
-        self.client.record.tally = self.exchange.lock().tally.hand_over();
+        self.settle();
         self.end(ending).await
+    }
+
+    fn settle(&mut self) {
+        let mut exchange = self.exchange.lock();
+        exchange.settle();
+        self.client.record.tally = exchange.tally.hand_over();
+        self.is_settled = true;
     }
 
     /// Serves the client while an attempt runs. Returns why the attempt must be cut short, if it must.
@@ -155,7 +172,7 @@ impl<'a, 's> Supervisor<'a, 's> {
         self.exchange.lock().conclude(None);
     }
 
-    async fn end(self, ending: Option<Ending>) -> Result<(), Fault> {
+    async fn end(&mut self, ending: Option<Ending>) -> Result<(), Fault> {
         let Self { exchange, client, .. } = self;
         let streams = exchange.lock().streams();
         match ending {

@@ -21,7 +21,7 @@ use file::Problem;
 pub use file::StoreError;
 use limit_state::LimitState;
 pub use limit_state::json;
-pub use writer::{Store, Table};
+pub use writer::{Flusher, Store, Table};
 
 use crate::admission::Admission;
 

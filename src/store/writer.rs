@@ -9,6 +9,8 @@ use rusqlite::{Connection, Transaction, TransactionBehavior};
 
 /// About this much is lost when the process is killed.
 const PERIOD: Duration = Duration::from_millis(400);
+/// How often a failed last write is repeated.
+const LAST_TRIES: usize = 2;
 
 /// One kind of data on its way to the file.
 pub trait Table: Send {
@@ -25,10 +27,29 @@ pub trait Table: Send {
     fn failed(&mut self, _: &rusqlite::Error) {}
 }
 
+enum Order {
+    /// The sender is dropped when it is done.
+    Flush(Sender<()>),
+    Stop,
+}
+
+/// Lets another thread wait for the store's.
+#[derive(Clone)]
+pub struct Flusher(Sender<Order>);
+
+impl Flusher {
+    /// Has what waits written now, and returns when that has been tried.
+    pub fn flush(&self) {
+        let (done, wait) = mpsc::channel();
+        _ = self.0.send(Order::Flush(done));
+        _ = wait.recv();
+    }
+}
+
 /// Dropping it writes what is left, and waits for that.
 #[must_use = "the writing stops when it is dropped"]
 pub struct Store {
-    stop: Sender<()>,
+    orders: Sender<Order>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -38,21 +59,32 @@ impl Store {
         path: PathBuf,
         tables: Vec<Box<dyn Table>>,
     ) -> std::io::Result<Self> {
-        let (stop, stopped) = mpsc::channel();
+        let (orders, given) = mpsc::channel();
         let mut writer = Writer { connection, path, tables, failing: false };
         let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
-            while stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
+            loop {
+                let order = given.recv_timeout(PERIOD);
                 writer.flush();
+                match order {
+                    Ok(Order::Flush(done)) => drop(done),
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Ok(Order::Stop) | Err(RecvTimeoutError::Disconnected) => break,
+                }
             }
-            writer.flush();
+            // Another process may have had the file for too long.
+            (0..LAST_TRIES).for_each(|_| writer.flush());
         })?;
-        Ok(Self { stop, thread: Some(thread) })
+        Ok(Self { orders, thread: Some(thread) })
+    }
+
+    pub fn flusher(&self) -> Flusher {
+        Flusher(self.orders.clone())
     }
 }
 
 impl Drop for Store {
     fn drop(&mut self) {
-        if let (Ok(()), Some(thread)) = (self.stop.send(()), self.thread.take()) {
+        if let (Ok(()), Some(thread)) = (self.orders.send(Order::Stop), self.thread.take()) {
             _ = thread.join();
         }
     }

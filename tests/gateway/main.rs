@@ -12,6 +12,7 @@ mod admin;
 mod bedrock;
 mod capture;
 mod corpus;
+mod deploy;
 mod failover;
 mod fitting;
 mod hints;

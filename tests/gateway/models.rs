@@ -86,9 +86,7 @@ fn a_list_is_refreshed_and_outlasts_failures_a_reload_and_a_restart() {
     gateway.wait_for_log("it answered 401", 1);
     assert_eq!(listed(&gateway), expected);
 
-    let data = format!("server.data_dir = {:?}", gateway.setup.path("data"));
-    let second = Setup::new(&[&a]).with(ASK_A).with("providers.a.keys = 'revoked'").with(&data);
-    assert_eq!(listed(&second.start()), expected);
+    assert_eq!(listed(&gateway.restart(nix::sys::signal::Signal::SIGKILL)), expected);
 }
 
 #[test]

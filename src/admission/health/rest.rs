@@ -13,7 +13,7 @@ use crate::config::Health;
 const STAGGER: Duration = Duration::from_millis(50);
 
 /// It stays, after its time, until a call gets through: the next refusal then rests longer.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rest {
     refusal: Refusal,
     pub until: Time,
@@ -46,6 +46,11 @@ impl Rest {
             Some(rest) if rest.refusal == refusal => fresh(rest.repeats.saturating_add(1)),
             _ => fresh(0),
         }
+    }
+
+    /// Another process's rest, which no call up to `latest` can end.
+    pub fn begun_after(self, latest: u64) -> Self {
+        Self { since: latest, ..self }
     }
 
     pub fn check(&self, now: Time) -> Check {

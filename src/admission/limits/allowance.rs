@@ -8,7 +8,7 @@ use super::{DAY, MINUTE, Need, TRANSIT};
 use crate::admission::block::Check;
 use crate::admission::{Block, Cause, Headroom, Measure, Quota, Source, Time, Unit};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Allowance {
     pub unit: Unit,
     pub window: Option<Duration>,
@@ -27,7 +27,7 @@ pub struct Allowance {
     refill: Option<Refill>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Refill {
     /// The time in which one unit comes back.
     each: Duration,

@@ -1,8 +1,10 @@
 //! What a call takes from a limit.
 
+use serde::{Deserialize, Serialize};
+
 use crate::admission::{Block, Time, Unit};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cost {
     requests: u64,
     input: u64,

@@ -19,7 +19,7 @@ const SIZE_MEMORY: Duration = Duration::from_secs(600);
 const FIRST_RAISE: Duration = Duration::from_secs(15);
 const SLOWEST_RAISE: Duration = Duration::from_secs(900);
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Learned {
     allowances: Vec<Allowance>,
@@ -33,7 +33,7 @@ pub struct Learned {
 }
 
 /// A limit that an error named. It lapses, since the account may move to a higher tier.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Stated {
     unit: Unit,
     span: Duration,
@@ -41,7 +41,7 @@ struct Stated {
     lapses: Time,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Cap {
     slots: u64,
     changed: Time,
@@ -50,7 +50,7 @@ struct Cap {
     raised: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Unheard {
     serial: u64,
     cost: Cost,
@@ -100,6 +100,19 @@ impl Learned {
         let stated = self.stated.iter().map(|stated| stated.lapses);
         let others = [self.cap.map(|cap| cap.changed + DAY), self.largest.map(|(_, until)| until)];
         resets.chain(stated).chain(others.into_iter().flatten()).max().unwrap_or_default()
+    }
+
+    /// Takes on what another process has learned between `before` and `after`.
+    pub fn shift(&mut self, before: &Self, after: &Self) {
+        fn follow<T: Clone + PartialEq>(own: &mut T, before: &T, after: &T) {
+            if before != after {
+                own.clone_from(after);
+            }
+        }
+        follow(&mut self.allowances, &before.allowances, &after.allowances);
+        follow(&mut self.stated, &before.stated, &after.stated);
+        follow(&mut self.cap, &before.cap, &after.cap);
+        follow(&mut self.largest, &before.largest, &after.largest);
     }
 
     pub fn take(&mut self, serial: u64, cost: Cost) {

@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Cost, DAY, MINUTE, MONTH, Need, TRANSIT, Window};
 use crate::admission::block::Check;
 use crate::admission::{Block, Cause, Headroom, Measure, Source, Time, Unit};
@@ -34,12 +36,26 @@ impl Rate {
     }
 }
 
+/// What calls in flight have taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    in_flight: Cost,
+    unsent: Cost,
+}
+
+impl Held {
+    pub fn subtract(&mut self, other: Self) {
+        self.in_flight.subtract(other.in_flight);
+        self.unsent.subtract(other.unsent);
+    }
+}
+
 /// It is handed the limits with each question, so a reload changes them and keeps the counts.
 #[derive(Debug, Default)]
 pub struct Meter {
     in_flight: Cost,
     unsent: Cost,
-    last_sent: Option<Time>,
+    pub last_sent: Option<Time>,
     pub windows: Vec<Window>,
 }
 
@@ -113,6 +129,32 @@ impl Meter {
             self.windows.push(Window::new(rate.unit, rate.span));
         }
         self.windows.iter_mut().find(|window| counts(window))
+    }
+
+    pub fn held(&self) -> Held {
+        Held { in_flight: self.in_flight, unsent: self.unsent }
+    }
+
+    /// Counts another process's calls as in flight.
+    pub fn hold(&mut self, held: Held) {
+        self.in_flight.add(held.in_flight);
+        self.unsent.add(held.unsent);
+    }
+
+    pub fn release(&mut self, held: Held) {
+        self.in_flight.subtract(held.in_flight);
+        self.unsent.subtract(held.unsent);
+    }
+
+    /// Adds what another process has counted between `before` and `after`.
+    pub fn shift(&mut self, before: &[Window], after: &[Window], now: Time) {
+        for after in after {
+            let same = |window: &Window| (window.unit, window.span) == (after.unit, after.span);
+            match self.windows.iter_mut().find(|window| same(window)) {
+                Some(own) => own.shift(before.iter().find(|window| same(window)), after, now),
+                None => self.windows.push(after.clone()),
+            }
+        }
     }
 
     pub fn take(&mut self, cost: Cost) {

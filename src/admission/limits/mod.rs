@@ -12,7 +12,7 @@ use std::time::Duration;
 pub use cost::{Cost, Need};
 pub use forecast::Forecast;
 pub use learned::Learned;
-pub use meter::{Meter, Rate};
+pub use meter::{Held, Meter, Rate};
 pub use window::{Window, next_day};
 
 /// By how much the times that two calls take to reach a provider may differ.

@@ -1,6 +1,6 @@
 //! What was used in the last minute, day or month, in bounded memory.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use jiff::{Timestamp, ZonedDateTime};
@@ -15,7 +15,7 @@ const GRAINS: u32 = 240;
 /// By how much a provider's midnight may differ from ours. A call that close counts on both days.
 const SKEW: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Window {
     pub unit: Unit,
     pub span: Duration,
@@ -70,6 +70,20 @@ impl Window {
             None if real > estimate => self.add(real - estimate, reset, now),
             None => {}
         }
+    }
+
+    /// Adds the difference between two states of another process's window.
+    pub fn shift(&mut self, before: Option<&Self>, after: &Self, now: Time) {
+        let mut sums: BTreeMap<Time, u64> = BTreeMap::new();
+        for &(ends, amount) in self.sums.iter().chain(&after.sums) {
+            let sum = sums.entry(ends).or_default();
+            *sum = sum.saturating_add(amount);
+        }
+        for &(ends, amount) in before.iter().flat_map(|before| &before.sums) {
+            sums.entry(ends).and_modify(|sum| *sum = sum.saturating_sub(amount));
+        }
+        self.sums = sums.into_iter().filter(|&(ends, sum)| ends > now && sum > 0).collect();
+        self.total = self.sums.iter().fold(0, |total, (_, sum)| total.saturating_add(*sum));
     }
 
     /// When `amount` of what is counted will have stopped counting.

@@ -28,7 +28,7 @@ impl Pool {
     ) -> Result<Call, Block> {
         let need = self.lanes[lane].need(ask);
         let mut wide = self.check_wide(lane, ask);
-        if claims.provider {
+        if claims.provider || self.is_out_of_turn(lane) {
             wide = both(wide, Err(Block::busy(Cause::Turn)));
         }
         let mut search = Search { lane, ask, need, claims, passed_over: false, nearest: None };

@@ -8,6 +8,7 @@ mod choose;
 mod dispatch;
 mod lane;
 mod operator;
+mod overlap;
 mod pace;
 mod queue;
 mod react;
@@ -15,12 +16,13 @@ mod rota;
 mod saved;
 mod scope;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use affinity::Affinity;
 use dispatch::Waiting;
 use lane::Lane;
+pub use overlap::{Peer, PoolNews, ScopeNews, Telling};
 pub use pace::{Pace, Room};
 pub use queue::Ticket;
 pub use react::Outcome;
@@ -96,6 +98,10 @@ pub struct Pool {
     waiting: Waiting,
     /// Where something may have changed since the state was last saved.
     touched: BTreeSet<Seat>,
+    /// Where another process has changed something since then.
+    heard: HashSet<ScopeId>,
+    /// The processes that go first, after an upgrade.
+    claimants: Vec<Peer>,
     /// When to save the provider's and the keys' own scopes, whether or not a call touches them.
     resave: Time,
     /// The number of the last call.
@@ -146,6 +152,8 @@ impl Pool {
             affinity: Affinity::default(),
             waiting: Waiting::default(),
             touched: BTreeSet::new(),
+            heard: HashSet::new(),
+            claimants: Vec::new(),
             resave: Time::NEVER,
             serial: 0,
             now: Time::default(),

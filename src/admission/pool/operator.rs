@@ -153,9 +153,13 @@ impl Pool {
 
     /// Gives each parked key another look, and has the change saved.
     fn reconsider(&mut self) {
+        self.recall_keys();
+        self.resave = self.now;
+    }
+
+    pub(super) fn recall_keys(&mut self) {
         for (index, key) in self.keys.iter_mut().enumerate() {
             key.parked_in.drain(..).for_each(|lane| self.lanes[lane].rota.recall(index));
         }
-        self.resave = self.now;
     }
 }

@@ -1,6 +1,7 @@
 //! Limits that belong to no provider: those of a client.
 
 use super::scope::Scope;
+use super::{Peer, ScopeNews, Telling};
 use crate::admission::limits::{Cost, Forecast, Need, Window};
 use crate::admission::{Block, Level, Time};
 use crate::config::Limits;
@@ -44,6 +45,16 @@ impl Pace {
         }
         let used = Cost::call(usage.input, usage.output);
         self.scope.meter.settle(need.cost, used, found, None, now);
+    }
+
+    pub fn tell(&mut self, telling: Telling) -> Option<ScopeNews> {
+        self.scope.tell(telling)
+    }
+
+    /// Replaces what `peer` has in flight by what `news` says, and adds its changes.
+    pub fn hear(&mut self, peer: Peer, news: Option<&ScopeNews>, now: Time) {
+        self.scope.forget(peer);
+        news.inspect(|news| self.scope.hear(peer, news, None, now));
     }
 
     /// The counts that outlive the process.

@@ -17,11 +17,11 @@ use crate::admission::{Level, Time};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ScopeId {
     #[serde(skip_serializing_if = "Option::is_none")]
-    model: Option<Arc<str>>,
+    pub(super) model: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<u64>,
+    pub(super) key: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    account: Option<AccountId>,
+    pub(super) account: Option<AccountId>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ impl Saved {
     }
 
     fn of(scope: &Scope, origin: u64, now: Time) -> Self {
-        let Scope { meter, rest, learned, off } = scope;
+        let Scope { meter, rest, learned, off, .. } = scope;
         Self {
             origin,
             windows: meter.windows.clone(),
@@ -68,6 +68,9 @@ impl Pool {
                 entry.or_insert_with(|| Saved::of(self.scope(seat, level), origin, now));
             }
         }
+        for id in std::mem::take(&mut self.heard) {
+            changes.extend(self.find_scope(&id).map(|scope| (id, Saved::of(scope, origin, now))));
+        }
         if now >= self.resave {
             self.resave = now + DAY;
             let keys = self.keys.iter().map(|key| (Some(key.config.fingerprint), &key.scope));
@@ -82,6 +85,9 @@ impl Pool {
     /// Puts back what was saved, unless its key or account isn't in the pool.
     pub fn restore(&mut self, id: &ScopeId, saved: &Saved) -> bool {
         let moved = saved.origin != origin(&self.provider);
+        if let Some(lane) = id.model.as_ref().map(|model| self.lane(model)) {
+            self.lanes[lane].proven = true;
+        }
         let Some(scope) = self.find_scope(id) else { return false };
         let Saved { mut windows, rest, learned, .. } = saved.clone();
         if moved {
@@ -108,10 +114,9 @@ impl Pool {
         }
     }
 
-    fn find_scope(&mut self, id: &ScopeId) -> Option<&mut Scope> {
+    pub(super) fn find_scope(&mut self, id: &ScopeId) -> Option<&mut Scope> {
         let lane = id.model.as_ref().map(|model| self.lane(model));
-        let mut lane = lane.map(|lane| &mut self.lanes[lane]);
-        lane.iter_mut().for_each(|lane| lane.proven = true);
+        let lane = lane.map(|lane| &mut self.lanes[lane]);
         Some(match (lane, &id.key, &id.account) {
             (None, Some(key), _) => &mut self.keys[*self.by_fingerprint.get(key)?].scope,
             (None, _, Some(account)) => &mut self.accounts[*self.by_account.get(account)?].scope,

@@ -1,5 +1,6 @@
 //! All that is known of one provider, model, key or account, or of one of them on one model.
 
+use super::overlap::Overlap;
 use crate::admission::block::{Check, both};
 use crate::admission::health::Rest;
 use crate::admission::limits::{Learned, Meter, Need, Rate};
@@ -23,11 +24,12 @@ pub struct Scope {
     pub learned: Learned,
     /// An operator has taken it out of use.
     pub off: bool,
+    pub overlap: Option<Box<Overlap>>,
 }
 
 impl Scope {
     pub fn check(&mut self, level: Level, limits: &Limits, need: Need, now: Time) -> Check {
-        let Self { meter, rest, learned, off } = self;
+        let Self { meter, rest, learned, off, .. } = self;
         let mut all = Ok(());
         let mut require = |check: Check| {
             if let Err(block) = check {

@@ -44,7 +44,9 @@ fn script(client: Client, mut source: Source) -> Outcome<Script> {
         loaded => Some(loaded?),
     };
     let config = config.as_ref();
-    let address = listen.or(config.map(|config| config.server.listen)).unwrap_or(Server::LISTEN);
+    let first = config.and_then(|config| config.server.listen.first().copied());
+    let address = listen.or(first).unwrap_or(Server::LISTEN);
+    let scheme = config.map_or("http", |config| config.server.scheme());
     let key = match config.is_some_and(crate::config::Config::needs_key) {
         true => format!(r#""${{{CLIENT_KEY}:?set it to your key for the gateway}}""#),
         // Clients insist on some key, and an open gateway ignores it.
@@ -52,14 +54,14 @@ fn script(client: Client, mut source: Source) -> Outcome<Script> {
     };
     let asked = asked.as_deref().map(str::trim).filter(|name| !name.is_empty());
     let models = Models::choose(config, asked, client.own_model())?;
-    client.script(&Gateway { url: url(address)?, key, models })
+    client.script(&Gateway { url: url(scheme, address)?, key, models })
 }
 
-fn url(address: SocketAddr) -> Outcome<String> {
+fn url(scheme: &str, address: SocketAddr) -> Outcome<String> {
     if address.port() == 0 {
         return Err("port 0 stands for any port; give the gateway's address with --listen".into());
     }
-    Ok(format!("http://{}", reachable(address)))
+    Ok(format!("{scheme}://{}", reachable(address)))
 }
 
 #[cfg(test)]

@@ -41,8 +41,8 @@ pub(super) fn config(
     let mut config = settings(tree, presets, &mut context).map_err(&locate)?;
 
     config.keys_were_made = source.keys_were_made.is_some_and(|look| look(&config.server.data_dir));
-    config.server.listen = source.listen_address()?.unwrap_or(config.server.listen);
-    config.check_access(config.server.listen).map_err(|problem| match source.listen {
+    config.server.listen = source.listen_address()?.map_or(config.server.listen, |it| vec![it]);
+    config.check_access(&config.server.listen).map_err(|problem| match source.listen {
         Some(_) => flag("--listen").error(problem.message),
         None => locate(problem.under("listen").under("server")),
     })?;

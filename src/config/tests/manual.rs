@@ -98,6 +98,7 @@ fn each_table_of_the_manual_has_the_keys_that_the_loader_takes() {
 #[test]
 fn the_manual_names_every_section_and_the_keys_of_small_tables() {
     let tables = [
+        keys::<TlsFile>(),
         keys::<EndpointFile>(),
         keys::<AccountFile>(),
         keys::<Price>(),

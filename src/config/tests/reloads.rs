@@ -79,7 +79,7 @@ fn a_swapped_directory_link_is_seen() {
 }
 
 #[test]
-fn a_reload_names_and_keeps_what_needs_a_restart() {
+fn a_reload_names_and_keeps_what_needs_an_upgrade() {
     let folder = Folder::new(&[]);
     let live = start(folder.write("keyweir.toml", with_key("a") + "server.threads = 1"));
     let before = live.current().server.clone();
@@ -89,8 +89,9 @@ fn a_reload_names_and_keeps_what_needs_a_restart() {
     );
     assert_eq!(settle(&live), "b");
     assert_eq!(live.current().server, Server { max_body: 9, ..before });
-    let restart = |name| format!("server.{name} has changed, which needs a restart");
-    assert_eq!(live.current().warnings, [restart("listen"), restart("threads")]);
+    let upgrade =
+        |name| format!("server.{name} has changed, which needs `keyweir serve --upgrade`");
+    assert_eq!(live.current().warnings, [upgrade("listen"), upgrade("threads")]);
 }
 
 #[test]

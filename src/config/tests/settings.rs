@@ -134,7 +134,7 @@ fn units_and_inherited_timeouts() {
         {LOCAL}timeouts.idle = '0.5s'\nreset_zone = 'UTC+8'\nhealth.rest = '1h'\nlimits.rpm = '30'"
     ));
     let (server, provider) = (&config.server, &config.providers[0]);
-    assert_eq!(server.listen.to_string(), "127.0.0.1:9000");
+    assert_eq!(server.widest().to_string(), "127.0.0.1:9000");
     assert_eq!((server.max_body, server.max_queue_bytes), (3 << 19, 1000));
     assert_eq!((config.timeouts.idle.as_secs(), config.timeouts.queue.as_secs()), (2, 0));
     assert_eq!(provider.timeouts, Timeouts { idle: Duration::from_millis(500), ..config.timeouts });

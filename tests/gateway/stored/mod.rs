@@ -52,14 +52,15 @@ fn open(setup: &Setup) -> Connection {
     Connection::open(setup.path("data/keyweir.db")).unwrap()
 }
 
-/// Every file but SQLite's index of its log, which holds no data and changes when it is read.
+/// Every file but SQLite's index of its log, which holds no data and changes when it is read, and
+/// the sockets of a running gateway.
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let read = |path: PathBuf| match path.is_dir() {
         true => contents(&path),
         false => BTreeMap::from([(path.clone(), fs::read(path).unwrap())]),
     };
-    paths.filter(|path| !path.ends_with("keyweir.db-shm")).flat_map(read).collect()
+    paths.filter(|path| !path.ends_with("keyweir.db-shm") && !path.ends_with("run")).flat_map(read).collect()
 }
 
 /// The version, and what defines each table and index.

@@ -35,6 +35,10 @@ impl Call {
         }
     }
 
+    pub fn to(self, address: SocketAddr) -> Self {
+        Self { address, ..self }
+    }
+
     pub fn at(self, path: &str) -> Self {
         Self { path: path.into(), ..self }
     }

@@ -16,6 +16,7 @@ const CONFIG: &str = "keyweir.toml";
 const OUTPUT: &str = "output.log";
 /// How many bytes of it a failing test shows.
 const SHOWN: usize = 4000;
+pub const ANY_PORTS: [&str; 4] = ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"];
 
 /// What the binary is started with.
 pub struct Setup {
@@ -88,19 +89,23 @@ impl Setup {
     }
 
     pub fn start_with(self, args: &[&str]) -> Gateway {
-        let ports = ["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"];
-        self.start_as_given(&[args, &ports].concat())
+        self.start_as_given(&[args, &ANY_PORTS].concat())
     }
 
     pub fn start_as_given(self, args: &[&str]) -> Gateway {
         let mut process = self.spawn(args);
-        let address = wait_for("the gateway's address", || {
+        let address = self.wait_for_address(&mut process, 0);
+        Gateway { process, address, setup: self }
+    }
+
+    /// The first address that is announced after so many bytes of output.
+    fn wait_for_address(&self, process: &mut Process, after: usize) -> SocketAddr {
+        wait_for("the gateway's address", || {
             assert!(process.0.try_wait().unwrap().is_none(), "it ended: {}", self.output());
             let output = self.output();
-            let (_, rest) = output.split_once("keyweir listening on http://")?;
-            rest.split_once('\n')?.0.parse().ok()
-        });
-        Gateway { process, address, setup: self }
+            let (_, rest) = output.get(after..)?.split_once("keyweir listening on http")?;
+            rest.split_once("://")?.1.split_once('\n')?.0.parse().ok()
+        })
     }
 
     /// Runs a command to its end. Gives what it printed, as an error if it failed.
@@ -117,12 +122,19 @@ impl Setup {
     }
 
     fn spawn(&self, args: &[&str]) -> Process {
-        let (mut command, output) = (self.program(args), File::create(self.path(OUTPUT)).unwrap());
+        self.file(OUTPUT, "");
+        self.spawn_beside(args)
+    }
+
+    /// Starts a process that adds to the output of those before it.
+    pub fn spawn_beside(&self, args: &[&str]) -> Process {
+        let output = File::options().append(true).open(self.path(OUTPUT)).unwrap();
+        let mut command = self.program(args);
         command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output);
         Process(command.spawn().unwrap())
     }
 
-    fn program(&self, args: &[&str]) -> Command {
+    pub fn program(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_keyweir"));
         command.args(args).current_dir(&self.dir);
         command.env_clear().env("HOME", self.dir.path()).env("TMPDIR", self.dir.path());
@@ -190,7 +202,24 @@ impl Gateway {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.process.0.id().cast_signed()), signal).unwrap();
+        self.process.signal(signal);
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.0.id()
+    }
+
+    /// Has a new process take over, and returns the old one.
+    pub fn upgrade(&mut self) -> Process {
+        self.replace(&[&["serve", "--upgrade"][..], &ANY_PORTS].concat())
+    }
+
+    /// Goes on with another process in the same folder, and returns the old one.
+    pub fn replace(&mut self, args: &[&str]) -> Process {
+        let after = self.log().len();
+        let mut process = self.setup.spawn_beside(args);
+        self.address = self.setup.wait_for_address(&mut process, after);
+        std::mem::replace(&mut self.process, process)
     }
 
     /// Ends it with `signal`, and starts it again in the same folder.
@@ -205,10 +234,15 @@ impl Gateway {
     }
 }
 
-struct Process(Child);
+/// Dropping it kills it.
+pub struct Process(pub Child);
 
 impl Process {
-    fn wait(&mut self) -> ExitStatus {
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.0.id().cast_signed()), signal).unwrap();
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
         wait_for("the process to end", || self.0.try_wait().unwrap())
     }
 }

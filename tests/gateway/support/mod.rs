@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 pub use answer::Answer;
 pub use client::{Call, Connection, Reply};
 pub use format::Format::{self, Anthropic, Chat};
-pub use gateway::{Gateway, Setup};
+pub use gateway::{ANY_PORTS, Gateway, Setup};
 pub use http::{Head, chunk};
 pub use provider::{Provider, Request};
 pub use script::{ANSWER, Gate, HEAD, Script, TAIL};

@@ -1,0 +1,160 @@
+//! A gateway from when it serves until it has drained.
+
+use std::io;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+
+use super::notify;
+use super::signals::{Event, Signals};
+use super::sockets::Sockets;
+use super::succession::Member;
+use crate::admin::{Admin, Parts};
+use crate::admission::Admission;
+use crate::clients::Keys;
+use crate::config::Live;
+use crate::ledger::Ledger;
+use crate::providers::Upstream;
+use crate::proxy::{Gateway, Service};
+
+const DRAIN_CHECK: Duration = Duration::from_millis(20);
+/// After its last request, how long a process waits for clients to leave their connections. Most
+/// keep an idle one for about so long, and might be sending on it as it closes.
+const LINGER: Duration = Duration::from_secs(5);
+/// How long a connection that has just been accepted may take to show in the count.
+const HANDSHAKE: Duration = Duration::from_secs(1);
+/// For requests that were cut to write their rows, and for the store to save them.
+const LAST_STEPS: Duration = Duration::from_secs(30);
+
+pub struct Running {
+    sockets: Sockets,
+    config: Arc<Live>,
+    service: Service,
+    admin_closed: watch::Sender<bool>,
+}
+
+struct Drain {
+    deadline: Instant,
+    /// When a request was last seen, or else when the drain began.
+    busy: Instant,
+    /// Until then, connections may still be on their way.
+    settled: Instant,
+    /// Idle connections are still served.
+    is_patient: bool,
+}
+
+impl Running {
+    pub fn start(
+        sockets: Sockets,
+        config: Arc<Live>,
+        admission: Arc<Admission>,
+        keys: Arc<Keys>,
+        ledger: Arc<Ledger>,
+        upstream: Arc<Upstream>,
+    ) -> io::Result<Self> {
+        let gateway =
+            Gateway::new(config.clone(), admission.clone(), keys.clone(), ledger.clone(), upstream);
+        let (admin_closed, closing) = watch::channel(false);
+        if let Some(admin) = &sockets.admin {
+            let (counted, asked) = (gateway.clone(), gateway.clone());
+            let parts = Parts {
+                address: sockets.address(),
+                config: config.clone(),
+                admission,
+                keys,
+                ledger,
+                in_flight: Box::new(move || counted.in_flight()),
+                unready: Box::new(move || asked.unready()),
+            };
+            Admin::new(parts, admin.address).serve(sockets.by_address(), closing)?;
+        }
+        let addresses: Vec<_> = sockets.gateway.iter().map(|socket| socket.address).collect();
+        let service = Service::start(&gateway, &addresses, sockets.by_address())?;
+        Ok(Self { sockets, config, service, admin_closed })
+    }
+
+    /// Returns after SIGINT, or when SIGTERM or an upgrade has let the requests finish.
+    pub fn serve(&mut self, signals: &Signals, mut member: Option<&mut Member>) {
+        notify::ready();
+        let mut drain: Option<Drain> = None;
+        loop {
+            match (signals.next(drain.as_ref().map(|_| DRAIN_CHECK)), &mut member) {
+                (Some(Event::Interrupt), _) => break,
+                (Some(Event::Drain), _) if drain.is_none() => drain = Some(self.stop()),
+                (Some(Event::Drain) | None, _) => {}
+                (Some(event), Some(member)) => {
+                    if member.handle(event, &self.sockets) {
+                        let retired = self.retire();
+                        drain.get_or_insert(retired);
+                    }
+                }
+                (Some(_), None) => tracing::warn!(
+                    "this gateway has no data_dir of its own, so it can't be upgraded"
+                ),
+            }
+            // systemd ends them all with the main process, and they need it to count for them.
+            let has_followers = member.as_ref().is_some_and(|member| member.has_followers());
+            if drain.as_mut().is_some_and(|drain| drain.is_over(&self.service, has_followers)) {
+                break;
+            }
+        }
+        self.cut();
+    }
+
+    fn stop(&mut self) -> Drain {
+        self.service.fail_readiness();
+        self.service.hang_up();
+        notify::stopping(self.config.current().timeouts.drain.saturating_add(LAST_STEPS));
+        tracing::info!(requests = self.service.requests(), "draining");
+        self.close(false)
+    }
+
+    /// Leaves the sockets and the config to the process that has taken over.
+    fn retire(&mut self) -> Drain {
+        self.admin_closed.send_replace(true);
+        self.sockets.admin = None;
+        let drain = self.close(true);
+        self.config.freeze();
+        drain
+    }
+
+    fn close(&mut self, is_patient: bool) -> Drain {
+        self.service.close();
+        self.sockets.gateway.clear();
+        let now = Instant::now();
+        let deadline = now + self.config.current().timeouts.drain;
+        let settled = now + if is_patient { HANDSHAKE } else { DRAIN_CHECK };
+        Drain { deadline, busy: now, settled, is_patient }
+    }
+
+    fn cut(&self) {
+        let (began, requests) = (Instant::now(), self.service.requests());
+        if requests > 0 {
+            tracing::warn!(requests, "cutting off the requests that still run");
+            self.service.cut();
+        }
+        while self.service.requests() > 0 && began.elapsed() < LINGER {
+            thread::sleep(DRAIN_CHECK);
+        }
+    }
+}
+
+impl Drain {
+    fn is_over(&mut self, service: &Service, has_followers: bool) -> bool {
+        let now = Instant::now();
+        if service.requests() > 0 {
+            self.busy = now;
+        }
+        // An HTTP/2 connection may still be sending a reply whose request has ended.
+        let is_quiet = service.connections() == 0 || now >= self.busy + LINGER;
+        let is_idle = is_quiet && self.busy < now && now >= self.settled;
+        if is_idle && std::mem::take(&mut self.is_patient) {
+            service.hang_up();
+            self.settled = now + DRAIN_CHECK;
+            return false;
+        }
+        (is_idle && !has_followers) || now >= self.deadline
+    }
+}

@@ -1,0 +1,148 @@
+//! The running process's side of an upgrade.
+
+use std::io;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::Sender;
+use std::thread;
+
+use tokio::sync::watch;
+
+use super::notify;
+use super::signals::Event;
+use super::sockets::Sockets;
+use crate::config::Source;
+use crate::handover::{Ask, Counts, Folder, Follower, Leader, Link, Presence};
+
+/// What a process that asked for a successor is told: that one's pid, or why there is none.
+pub type Respawned = Result<u32, String>;
+
+/// One of the processes on a `data_dir`. The fields are dropped in this order.
+pub struct Member {
+    pub role: Role,
+    pub presence: Presence,
+    pub folder: Folder,
+    pub counts: Counts,
+    /// Becomes true when a successor has taken over.
+    pub retired: watch::Sender<bool>,
+    pub respawner: Respawner,
+}
+
+pub enum Role {
+    Leads(Leader),
+    Follows(Follower),
+    Neither,
+}
+
+/// Starts the program afresh, as a child: under systemd a successor must be inside the service.
+pub struct Respawner {
+    command: Command,
+    events: Sender<Event>,
+    /// While a child is starting: who has asked for it.
+    askers: Option<Vec<Link>>,
+}
+
+impl Member {
+    pub fn has_followers(&self) -> bool {
+        matches!(&self.role, Role::Leads(leader) if leader.has_followers())
+    }
+
+    /// Returns true if another process has taken over.
+    pub fn handle(&mut self, event: Event, sockets: &Sockets) -> bool {
+        let serves = !sockets.gateway.is_empty();
+        match (event, &self.role) {
+            (Event::Asked(Ask::TakeOver { pid }, link), Role::Leads(_)) => {
+                return self.give_way(pid, link, sockets);
+            }
+            (Event::Asked(Ask::Follow, link), Role::Follows(follower)) => follower.follow(link),
+            (Event::Asked(Ask::Respawn, link), _) if serves => self.respawner.start(Some(link)),
+            (Event::Asked(Ask::Respawn, mut link), _) => {
+                _ = link.send(&Respawned::Err("the gateway is shutting down".into()));
+            }
+            (Event::Respawn, _) if serves => self.respawner.start(None),
+            (Event::ChildEnded(how), _) if serves => self.respawner.fail(&how),
+            _ => {}
+        }
+        false
+    }
+
+    fn give_way(&mut self, pid: u32, link: Link, sockets: &Sockets) -> bool {
+        if let Err(error) = self.hand_over(link, sockets) {
+            tracing::warn!(pid, %error, "the upgrade was given up, and this gateway goes on");
+            if matches!(self.role, Role::Neither) {
+                let followers = self.folder.summon(&self.presence, None);
+                self.role = Role::Leads(Leader::start(&self.counts, followers));
+            }
+            return false;
+        }
+        notify::succeeded_by(pid);
+        self.retired.send_replace(true);
+        self.respawner.tell(&Ok(pid));
+        tracing::info!(pid, "a new gateway has taken over; draining");
+        true
+    }
+
+    /// Nothing changes here until the successor says that only the counts are missing.
+    fn hand_over(&mut self, mut link: Link, sockets: &Sockets) -> io::Result<()> {
+        self.folder.send_fds(&sockets.bequest())?;
+        link.receive::<()>(Link::PATIENCE)?;
+        let counts =
+            self.counts.hand_over(match std::mem::replace(&mut self.role, Role::Neither) {
+                Role::Leads(leader) => Some(leader),
+                _ => None,
+            });
+        link.send(&counts)?;
+        link.receive::<()>(Link::PATIENCE)?;
+        self.counts.delivered(&counts);
+        self.presence.step_down();
+        match Follower::start(self.counts.clone(), link) {
+            Ok(follower) => self.role = Role::Follows(follower),
+            Err(error) => tracing::error!(%error, "requests that need room will wait in vain"),
+        }
+        Ok(())
+    }
+}
+
+impl Respawner {
+    pub fn new(source: &Source, events: Sender<Event>) -> Self {
+        // By the name that it was called, since the file that runs may have been replaced.
+        let mut command = Command::new(std::env::args_os().next().unwrap_or_default());
+        command.args(["serve", "--upgrade"]).stdin(Stdio::null());
+        if let Some(file) = &source.file {
+            command.arg("--config").arg(file);
+        }
+        let Source { listen, admin_listen, model, .. } = source;
+        for (flag, value) in [("listen", listen), ("admin-listen", admin_listen), ("model", model)]
+        {
+            command.args(value.iter().map(|value| format!("--{flag}={value}")));
+        }
+        Self { command, events, askers: None }
+    }
+
+    fn start(&mut self, asker: Option<Link>) {
+        let is_starting = self.askers.is_some();
+        self.askers.get_or_insert_default().extend(asker);
+        if is_starting {
+            return;
+        }
+        let events = self.events.clone();
+        let started = self.command.spawn().and_then(|mut child| {
+            thread::Builder::new().name("successor".into()).spawn(move || {
+                let how = child.wait().map_or_else(|error| error.to_string(), |it| it.to_string());
+                _ = events.send(Event::ChildEnded(how));
+            })
+        });
+        if let Err(error) = started {
+            self.fail(&format!("{}: {error}", self.command.get_program().display()));
+        }
+    }
+
+    fn fail(&mut self, how: &str) {
+        let problem = format!("the new gateway didn't start ({how}), and the old one goes on");
+        tracing::error!("{problem}");
+        self.tell(&Err(format!("{problem}; see its log: journalctl -u keyweir")));
+    }
+
+    fn tell(&mut self, outcome: &Respawned) {
+        self.askers.take().into_iter().flatten().for_each(|mut asker| _ = asker.send(outcome));
+    }
+}
