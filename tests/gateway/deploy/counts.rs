@@ -1,5 +1,8 @@
 //! Limits and budgets hold while two processes run.
 
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -123,4 +126,57 @@ fn spend_is_counted_once_whichever_process_makes_the_call() {
     for spent in [before, spent(&gateway)] {
         assert!(cost > 0.0 && (spent - cost).abs() < 1e-6, "{spent} for {cost}");
     }
+}
+
+#[test]
+fn a_successor_that_dies_with_the_counts_in_hand_changes_nothing() {
+    let (provider, [gate]) = holding();
+    let mut gateway = Setup::new(&[&provider])
+        .with("providers.a.limits = { max_concurrent = 1, rpd = 3 }")
+        .with("clients.ci = { key = 'door', limits.rpm = 100 }")
+        .start();
+    let call = gateway.ask(Chat).key("door");
+    let mut holder = hold(&call, 0);
+    let _oldest = gateway.upgrade();
+
+    let run = gateway.setup.path("data/run");
+    let mut sockets = run.read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+    let prefix = format!("{}-", gateway.pid());
+    let socket = sockets.find(|name| name.to_str().unwrap().starts_with(&prefix)).unwrap();
+    let fds = UnixListener::bind(run.join("handover")).unwrap();
+    let mut link = UnixStream::connect(run.join(socket)).unwrap();
+    link.write_all(b"{\"take_over\":{\"pid\":1}}\nnull\n").unwrap();
+    assert_contains(&BufReader::new(link).lines().next().unwrap().unwrap(), "windows");
+    drop(fds);
+    gateway.wait_for_log("the upgrade was given up", 1);
+
+    let mut waiter = call.start();
+    wait_until_queued(&gateway, 1);
+    gate.open();
+    holder.finish().assert_answered();
+    waiter.finish().assert_answered();
+    call.send().assert_answered();
+    call.send().error(429);
+    assert_eq!(provider.peak(), 1);
+}
+
+#[test]
+fn requests_that_wait_in_both_processes_use_up_a_quota_exactly() {
+    let (provider, [gate]) = holding();
+    let limits =
+        "providers.a = { keys = ['one', 'two'], limits.max_concurrent = 2, key_limits.rpd = 11 }";
+    let mut gateway = Setup::new(&[&provider]).with(limits).start();
+    let call = gateway.ask(Chat);
+    let mut requests = vec![hold(&call, 0), hold(&call, 0)];
+    requests.extend((0..15).map(|_| call.start()));
+    wait_until_queued(&gateway, 15);
+    let _old = gateway.upgrade();
+    wait_until_queued(&gateway, 0);
+    requests.extend((0..15).map(|_| call.start()));
+    wait_until_queued(&gateway, 15);
+    gate.open();
+    let statuses: Vec<_> = requests.iter_mut().map(|request| request.finish().status).collect();
+    assert_eq!(statuses[..17], [200; 17], "the older requests go first");
+    assert_eq!(statuses.iter().filter(|status| **status == 429).count(), 10);
+    assert_eq!((provider.count(), provider.peak()), (22, 2));
 }

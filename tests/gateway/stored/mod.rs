@@ -60,7 +60,10 @@ fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
         true => contents(&path),
         false => BTreeMap::from([(path.clone(), fs::read(path).unwrap())]),
     };
-    paths.filter(|path| !path.ends_with("keyweir.db-shm") && !path.ends_with("run")).flat_map(read).collect()
+    paths
+        .filter(|path| !path.ends_with("keyweir.db-shm") && !path.ends_with("run"))
+        .flat_map(read)
+        .collect()
 }
 
 /// The version, and what defines each table and index.
