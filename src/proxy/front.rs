@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::{Method, header};
 use pingora::proxy::Session;
 
 use super::connection::Connection;
-use super::exchange::Exchange;
+use super::exchange::{Exchange, Shared};
 use super::order::{Order, Purpose};
 use super::record::Record;
 use super::respond::Responder;
@@ -14,9 +15,15 @@ use super::room::Holding;
 use super::supervisor::Supervisor;
 use super::{Gateway, body, catalog};
 use crate::clients::{Caller, Lock, Pass, check_page, client_address};
-use crate::config::Config;
+use crate::config::{Config, Timeouts};
 use crate::routing::{self, Demand, Journey};
 use crate::wire::{Endpoint, Fault, FaultKind, Format, Incoming, Operation, Writer};
+
+/// Where the answer to a request comes from.
+enum Answer {
+    Own(Bytes),
+    Provider(Shared),
+}
 
 /// Answers a request, whatever happens.
 pub async fn serve(gateway: &Arc<Gateway>, session: &mut Session, record: &mut Record) {
@@ -54,7 +61,17 @@ async fn answer(
     }
     let answered = match (found, client.head().uri.path().trim_end_matches('/')) {
         (Ok(_), _) if is_full => Err(gateway.room.too_many_connections(&config.server)),
-        (Ok(endpoint), _) => serve_endpoint(gateway, config, endpoint, &mut client).await,
+        // In two steps, so that an open stream keeps neither what the first needs nor the config.
+        (Ok(endpoint), _) => {
+            let Timeouts { hold, ping, .. } = config.timeouts;
+            match prepare(gateway, config, endpoint, &mut client).await {
+                Ok(Answer::Own(body)) => return client.whole(body, None).await,
+                Ok(Answer::Provider(exchange)) => {
+                    Supervisor::new(gateway, exchange, &mut client, hold, ping).run().await
+                }
+                Err(fault) => Err(fault),
+            }
+        }
         (_, "/healthz" | "") => client.health(None).await,
         (_, "/readyz") => client.health(gateway.unready()).await,
         (_, path) => {
@@ -68,12 +85,12 @@ async fn answer(
     }
 }
 
-async fn serve_endpoint(
+async fn prepare(
     gateway: &Arc<Gateway>,
     config: Arc<Config>,
     Endpoint { client: format, operation }: Endpoint,
     client: &mut Responder<'_>,
-) -> Result<(), Fault> {
+) -> Result<Answer, Fault> {
     let caller = identify(gateway, &config, client, format.takes_key_in_query()).await?;
     client.record.client = Some(caller.name());
     let (mut answer, mut holding) = (Writer::default(), gateway.room.holding());
@@ -81,13 +98,13 @@ async fn serve_endpoint(
         Operation::Generate { model } => {
             let body = read_prompt(gateway, client, &config, &mut holding).await?;
             let (incoming, purpose) = (Incoming::read(format, model, body)?, Purpose::Generate);
-            return relay(gateway, config, &caller, incoming, holding, purpose, client).await;
+            return route(gateway, &config, &caller, incoming, holding, purpose, client);
         }
         Operation::Forward { model, formats, path } => {
             let body = read_prompt(gateway, client, &config, &mut holding).await?;
             let incoming = Incoming::read_any(format, model, body)?;
             let purpose = Purpose::Forward { formats, path };
-            return relay(gateway, config, &caller, incoming, holding, purpose, client).await;
+            return route(gateway, &config, &caller, incoming, holding, purpose, client);
         }
         // Agents ask this dozens of times a turn, so it spends no provider's limits.
         Operation::CountTokens { model } => {
@@ -112,8 +129,7 @@ async fn serve_endpoint(
         Operation::ListModels => catalog::list(&config, &caller, format, &mut answer),
         Operation::Fixed(json) => _ = answer.raw(json),
     }
-    client.whole(answer.take(), None).await;
-    Ok(())
+    Ok(Answer::Own(answer.take()))
 }
 
 async fn identify(
@@ -142,7 +158,7 @@ async fn read_prompt(
     client: &mut Responder<'_>,
     config: &Arc<Config>,
     holding: &mut Holding,
-) -> Result<bytes::Bytes, Fault> {
+) -> Result<Bytes, Fault> {
     let body = read_body(client, config, holding).await?;
     client.record.tally.tape = gateway.recorder.begin(config, client.head(), &body);
     Ok(body)
@@ -152,7 +168,7 @@ async fn read_body(
     client: &mut Responder<'_>,
     config: &Config,
     holding: &mut Holding,
-) -> Result<bytes::Bytes, Fault> {
+) -> Result<Bytes, Fault> {
     let head = client.head();
     if head.method == Method::POST {
         return body::read(client.session, config, holding).await;
@@ -163,27 +179,26 @@ async fn read_body(
     })
 }
 
-/// Sends a request to a provider, and its reply to the client.
-async fn relay(
+/// Finds the targets for a request, and readies what its attempts share.
+fn route(
     gateway: &Arc<Gateway>,
-    config: Arc<Config>,
+    config: &Arc<Config>,
     caller: &Caller,
     mut incoming: Incoming,
     holding: Holding,
     purpose: Purpose,
     client: &mut Responder<'_>,
-) -> Result<(), Fault> {
+) -> Result<Answer, Fault> {
     let format = incoming.client.format();
     if format == Format::Ollama {
-        incoming.model = routing::untagged(&config, &incoming.model).to_owned();
+        incoming.model = routing::untagged(config, &incoming.model).to_owned();
     }
     caller.check_model(&incoming.model)?;
-    let mut plan = routing::resolve(&config, &incoming.model)?;
+    let mut plan = routing::resolve(config, &incoming.model)?;
     if purpose == Purpose::Generate
         && let Some(reply) = incoming.acknowledgement().filter(|_| !plan.prefers(format))
     {
-        client.whole(reply.into(), None).await;
-        return Ok(());
+        return Ok(Answer::Own(reply.into()));
     }
     client.record.route = Some(plan.route.clone());
     caller.keep_to_prices(&mut plan)?;
@@ -205,11 +220,7 @@ async fn relay(
         &client.head().headers,
     );
     let now = gateway.admission.now();
-    let pass = Pass::new(&gateway.keys, caller, &config, &plan, &demand, now)?;
-    let journey = Journey::new(gateway.admission.clone(), &config, plan, demand, now);
-    let exchange = Exchange::share(gateway.clone(), order, pass, journey, now);
-    let timeouts = config.timeouts;
-    // A stream may outlive many reloads, and needn't keep this snapshot.
-    drop(config);
-    Supervisor::new(gateway, exchange, client, timeouts, now).run().await
+    let pass = Pass::new(&gateway.keys, caller, config, &plan, &demand, now)?;
+    let journey = Journey::new(gateway.admission.clone(), config, plan, demand, now);
+    Ok(Answer::Provider(Exchange::share(gateway.clone(), order, pass, journey, now)))
 }

@@ -7,12 +7,13 @@ use std::sync::{Arc, mpsc};
 use std::{fmt, io, thread};
 
 use async_trait::async_trait;
-use pingora::apps::ServerApp;
+use pingora::apps::{HttpServerApp, ServerApp};
 use pingora::listeners::ListenerConfig;
 use pingora::listeners::tls::TlsSettings;
-use pingora::protocols::Stream;
+use pingora::protocols::http::ServerSession;
 use pingora::protocols::http::v2::server::default_h2_options;
 use pingora::protocols::l4::stream::L4BufferSettings;
+use pingora::protocols::{ALPN, Stream};
 use pingora::proxy::{HttpProxy, http_proxy};
 use pingora::server::configuration::ServerConf;
 use pingora::server::{
@@ -31,8 +32,6 @@ use super::warm::warm_all;
 use crate::config::Live;
 use crate::providers::{ADDRESS_TRIES, with_each_config};
 
-/// Larger reads bypass this buffer, and every open stream has one.
-const READ_BUFFER: usize = 4096;
 /// With HTTP/2's default of 64 KiB, a prompt of a megabyte would take sixteen round trips.
 const H2_STREAM_WINDOW: u32 = 1 << 20;
 const H2_CONNECTION_WINDOW: u32 = 4 << 20;
@@ -87,7 +86,8 @@ impl Service {
 
         let mut listening = listening::Service::new("keyweir".into(), App(shared.clone()));
         for address in addresses {
-            let buffers = L4BufferSettings::default().read(READ_BUFFER);
+            // Heads, bodies and TLS each have a buffer of their own to be read into.
+            let buffers = L4BufferSettings::default().read(0);
             let listener = ListenerConfig::tcp(address.to_string()).l4_buffer(buffers);
             listening.add_listener(match settings.tls {
                 Some(_) => listener.tls(tls(&shared.gateway.config)?),
@@ -163,9 +163,10 @@ impl ServerApp for App {
         stream: Stream,
         shutdown: &ShutdownWatch,
     ) -> Option<Stream> {
-        self.0.connections.fetch_add(1, Relaxed);
-        let _open = Open(&self.0.connections);
-        self.0.proxy.process_new(Connection::admit(&self.0.gateway, stream)?, shutdown).await
+        let open = Open::new(self.0.clone());
+        // The task that Pingora gives a connection keeps 9 KiB for a handshake that is over.
+        tokio::spawn(open.serve(Connection::admit(&self.0.gateway, stream)?, shutdown.clone()));
+        None
     }
 
     async fn cleanup(&self) {
@@ -183,11 +184,35 @@ impl ShutdownSignalWatch for App {
     }
 }
 
-struct Open<'a>(&'a AtomicUsize);
+/// Counts as a connection while it lives.
+struct Open(Arc<Shared>);
 
-impl Drop for Open<'_> {
+impl Open {
+    fn new(shared: Arc<Shared>) -> Self {
+        shared.connections.fetch_add(1, Relaxed);
+        Self(shared)
+    }
+
+    async fn serve(self, mut stream: Stream, shutdown: ShutdownWatch) {
+        let proxy = &self.0.proxy;
+        if matches!(stream.selected_alpn_proto(), Some(ALPN::H2)) {
+            proxy.process_new(stream, &shutdown).await;
+            return;
+        }
+        // `process_new` would do this too, but with 4 KiB set aside for HTTP/2.
+        loop {
+            let mut session = ServerSession::new_http1(stream);
+            // Without a limit, as the connection times the wait for a head itself.
+            session.set_keepalive(Some(0));
+            let Some(reusable) = proxy.process_new_http(session, &shutdown).await else { return };
+            (stream, _) = reusable.consume();
+        }
+    }
+}
+
+impl Drop for Open {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        self.0.connections.fetch_sub(1, Relaxed);
     }
 }
 

@@ -25,7 +25,7 @@ use super::warm::WarmUp;
 /// No header of the client's is in it, so none goes upstream by accident.
 const TEMPLATE: &[u8] = b"POST / HTTP/1.1\r\ncontent-length: 1\r\n\r\n";
 const PLACEHOLDER: Bytes = Bytes::from_static(b".");
-const USUAL_HEADERS: usize = 12;
+const USUAL_HEADERS: usize = 6;
 /// With this much ready for the client, it is written before more is read.
 const BATCH_BYTES: usize = 32 << 10;
 /// How often an attempt is polled in a row, before other tasks get their turn.

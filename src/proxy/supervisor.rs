@@ -14,7 +14,6 @@ use super::exchange::{Ending, Shared};
 use super::respond::Responder;
 use super::subrequest::Running;
 use crate::admission::Time;
-use crate::config::Timeouts;
 use crate::wire::{Fault, FaultKind};
 
 /// Stands in for "never" on the alarm.
@@ -52,12 +51,13 @@ impl<'a, 's> Supervisor<'a, 's> {
         gateway: &'a Gateway,
         exchange: Shared,
         client: &'a mut Responder<'s>,
-        timeouts: Timeouts,
-        now: Time,
+        hold: Duration,
+        ping: Duration,
     ) -> Self {
         exchange.lock().tally = client.record.tally.clone();
-        let next_ping = if exchange.lock().streams() { now + timeouts.hold } else { Time::NEVER };
-        Self { gateway, exchange, client, ping: timeouts.ping, next_ping, is_settled: false }
+        let next_ping =
+            if exchange.lock().streams() { gateway.admission.now() + hold } else { Time::NEVER };
+        Self { gateway, exchange, client, ping, next_ping, is_settled: false }
     }
 
     /// Fails only while the client can still be given an error's own status.
