@@ -174,6 +174,35 @@ make_prometheus() (
   for package in ./*.deb; do dpkg-deb --extract "$package" . && rm "$package" || exit; done
 )
 
+# Puts valkey-server on PATH. Debian's packages are only unpacked, so that no service starts.
+provide_valkey() {
+  provide openssl:openssl || return
+  if have valkey-server; then return; fi
+  if ! cached valkey make_valkey; then
+    say "Missing: valkey-server. Install it with your system's package manager, or install micromamba."
+    return 1
+  fi
+  PATH=$tool/bin:$PATH
+}
+
+make_valkey() { unpack_valkey "$1" || { rm -rf -- "$1" && conda_create "$1" valkey-server; }; }
+
+unpack_valkey() (
+  have apt-get && mkdir -p "$1/bin" && cd "$1" || exit
+  apt-cache show valkey-server &>/dev/null || locked apt apt_install
+  # The server is a link to a program in valkey-tools, which needs libraries that may be lacking.
+  local packages package
+  packages=$(apt-get install --simulate --no-install-recommends valkey-server 2>/dev/null) || exit
+  for package in valkey-server valkey-tools $(awk '$1 == "Inst" { print $2 }' <<<"$packages"); do
+    apt-get download -qq "$package" || exit
+  done
+  for package in ./*.deb; do dpkg-deb --extract "$package" . && rm "$package" || exit; done
+  local libraries=("$1"/usr/lib/*-linux-*)
+  printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' "${libraries[0]}" "$1/usr/bin/valkey-server" \
+    >bin/valkey-server
+  chmod +x bin/valkey-server && bin/valkey-server --version
+)
+
 # Sets KEYWEIR_TEST_MODEL. Call provide_python first.
 provide_test_model() {
   cached "model-$(checksum "$root/scripts/make_test_model.py")" make_model || return
