@@ -12,6 +12,7 @@ mod proxy;
 mod clients;
 mod providers;
 
+mod fleet;
 mod ledger;
 
 mod store;

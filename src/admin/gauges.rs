@@ -2,11 +2,11 @@
 //!
 //! The gauges are made anew for each scrape, so a key that leaves the config leaves them too.
 
-use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, Result, TextEncoder};
+use prometheus::{Counter, GaugeVec, IntCounterVec, Opts, Registry, Result, TextEncoder};
 
 use super::message::{Answer, Reply};
 use super::{Admin, Status};
-use crate::admission::{HoldCause, ProviderStatus, Standing, State};
+use crate::admission::{HoldCause, Membership, ProviderStatus, Standing, State};
 use crate::config::Config;
 
 const QUOTA_LABELS: &[&str] = &["provider", "key", "model", "unit", "window"];
@@ -22,6 +22,7 @@ impl Admin {
 fn render(status: &Status) -> Result<String> {
     let gauges = Gauges(Registry::new_custom(Some("keyweir".into()), None)?);
     gauges.of_gateway(status)?;
+    status.fleet.iter().try_for_each(|fleet| gauges.of_fleet(fleet))?;
     gauges.of_providers(&status.providers)?;
     gauges.of_keys(&status.providers)?;
     gauges.of_quotas(&status.providers)?;
@@ -60,6 +61,22 @@ impl Gauges {
         counter.with_label_values(&["success"]).inc_by(reloads.succeeded);
         counter.with_label_values(&["failure"]).inc_by(reloads.failed);
         self.0.register(Box::new(counter))
+    }
+
+    fn of_fleet(&self, fleet: &Membership) -> Result<()> {
+        let joined = "1 while limits are shared, 0 while the gateway keeps to its share.";
+        self.add("fleet_joined", joined, &[])?(&[], fleet.joined.into());
+        self.add("fleet_gateways", "The gateways last known.", &[])?(&[], fleet.gateways);
+        let counters = [
+            ("fleet_outages_total", "Times that the server was lost.", fleet.outages as f64),
+            ("fleet_round_trips_total", "Calls to the server.", fleet.round_trips as f64),
+            ("fleet_round_trip_seconds_total", "Time in those calls.", fleet.round_trip_seconds),
+        ];
+        counters.into_iter().try_for_each(|(name, help, value)| {
+            let counter = Counter::new(name, help)?;
+            counter.inc_by(value);
+            self.0.register(Box::new(counter))
+        })
     }
 
     fn of_providers(&self, providers: &[ProviderStatus]) -> Result<()> {

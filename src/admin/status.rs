@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
-use crate::admission::{Line, ProviderStatus, Time};
+use crate::admission::{Line, Membership, ProviderStatus, Time};
 use crate::config::{Config, ReloadLog};
 use crate::ledger::Health;
 use crate::routing::describe;
@@ -24,8 +24,10 @@ pub struct Status {
     /// A request that would take any of several targets is in the line of each.
     pub queue: Vec<Waiting>,
     pub providers: Vec<ProviderStatus>,
+    /// `None` for a gateway by itself.
+    pub fleet: Option<Membership>,
     pub reloads: ReloadLog,
-    /// Of the config and the ledger.
+    /// Of the config, the ledger and the fleet.
     pub warnings: Vec<String>,
 }
 
@@ -52,6 +54,8 @@ impl Admin {
             provider.lines.iter().map(|line| Waiting::new(&provider.standing.name, line, now))
         });
         let ledger = ledger_warnings(self.gateway.ledger.health());
+        let fleet = admission.peers().map(|peers| peers.membership());
+        let cut_off = fleet.as_ref().filter(|it| !it.joined).map(Membership::to_string);
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             listen: self.gateway.address,
@@ -62,8 +66,9 @@ impl Admin {
             queued: admission.waiting(),
             queue: queue.collect(),
             providers,
+            fleet,
             reloads: self.gateway.config.reload_log(),
-            warnings: config.warnings.iter().cloned().chain(ledger).collect(),
+            warnings: config.warnings.iter().cloned().chain(ledger).chain(cut_off).collect(),
         }
     }
 }

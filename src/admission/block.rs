@@ -55,6 +55,8 @@ pub enum Cause {
     Resting(Refusal),
     /// Others were there first.
     Turn,
+    /// There seems to be room, and the fleet is being asked for it. The answer comes soon.
+    Asking,
     BreakerOpen {
         probing: bool,
     },

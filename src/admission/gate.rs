@@ -5,8 +5,8 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 
-use super::pool::{Ask, Call, Outcome, Pool, Ticket};
-use super::{Block, Clock, Quota, Time};
+use super::pool::{Ask, Call, Link, Outcome, Pool, Ticket};
+use super::{Block, Clock, Peers, Quota, Time};
 use crate::config::{Key, Provider};
 
 /// A provider's pool behind its lock, which is the only one that a request takes.
@@ -27,6 +27,14 @@ impl Gate {
             pool.dispatch();
             result
         })
+    }
+
+    pub fn change_now<T>(&self, change: impl FnOnce(&mut Pool) -> T) -> T {
+        self.change(self.clock.now(), change)
+    }
+
+    pub fn join(self: &Arc<Self>, peers: Arc<dyn Peers>) {
+        self.change_now(|pool| pool.join(Link { peers, gate: Arc::downgrade(self) }));
     }
 
     fn enter<T>(&self, now: Time, act: impl FnOnce(&mut Pool) -> T) -> T {

@@ -8,6 +8,7 @@ mod gate;
 mod health;
 mod limits;
 mod overlap;
+mod peers;
 mod pool;
 mod state;
 mod status;
@@ -19,6 +20,10 @@ pub use classify::{classify, read_quotas, scrub};
 pub use gate::{Lease, Place};
 pub use limits::Window;
 pub use overlap::ProviderNews;
+pub use peers::{
+    AWAIT_FLEET, Answer, ClaimId, Count, Counter, Follower, Membership, News, Note, Others, Part,
+    Peers, Sums, Tally,
+};
 pub use pool::{Ask, Outcome, Pace, Room, Saved, ScopeId};
 pub use pool::{Peer, ScopeNews, Telling};
 pub use state::{Admission, Record, Totals, Waiter};

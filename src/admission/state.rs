@@ -1,16 +1,16 @@
 //! All of admission's state. It lives beside the config, so it outlives a reload.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::gate::Gate;
-use super::pool::{Pool, Ticket};
-use super::{Clock, Place, ProviderStatus, Saved, ScopeId, Time};
+use super::pool::{Pool, Ticket, read_scope_name};
+use super::{Clock, Follower, Peers, Place, ProviderStatus, Saved, ScopeId, Time};
 use crate::config::{Config, Provider};
 
 pub struct Admission {
@@ -21,6 +21,7 @@ pub struct Admission {
     unclaimed: Mutex<Vec<Record>>,
     /// Another process saves the counts.
     pub(super) muted: AtomicBool,
+    peers: OnceLock<Arc<dyn Peers>>,
     tickets: AtomicU64,
     waiters: AtomicUsize,
     waiting_bytes: AtomicUsize,
@@ -55,6 +56,7 @@ impl Admission {
             gates: ArcSwap::default(),
             unclaimed: Mutex::default(),
             muted: AtomicBool::default(),
+            peers: OnceLock::new(),
             tickets: AtomicU64::default(),
             waiters: AtomicUsize::default(),
             waiting_bytes: AtomicUsize::default(),
@@ -73,12 +75,30 @@ impl Admission {
         for provider in &config.providers {
             self.configure_provider(provider);
         }
+        // The fleet may know of keys that are new here.
+        self.peers().inspect(|peers| peers.repeat());
+    }
+
+    /// Shares limits with other gateways from now on. Call it before the first request.
+    pub fn join(&self, peers: &Arc<dyn Peers>) {
+        let _no_reload = self.unclaimed.lock();
+        if self.peers.set(peers.clone()).is_ok() {
+            self.gates.load().values().for_each(|gate| gate.join(peers.clone()));
+        }
+    }
+
+    pub fn peers(&self) -> Option<&Arc<dyn Peers>> {
+        self.peers.get()
     }
 
     fn configure_provider(&self, provider: &Arc<Provider>) -> Arc<Gate> {
         let mut unclaimed = self.unclaimed.lock();
         let mut gates = HashMap::clone(&self.gates.load());
-        let new = || Arc::new(Gate::new(provider, self.clock.clone()));
+        let new = || {
+            let gate = Arc::new(Gate::new(provider, self.clock.clone()));
+            self.peers().into_iter().for_each(|peers| gate.join(peers.clone()));
+            gate
+        };
         let gate = gates.entry(provider.name.clone()).or_insert_with(new).clone();
         gate.change(self.now(), |pool| {
             pool.configure(provider);
@@ -172,6 +192,19 @@ impl Admission {
             rotated: self.rotated.load(Relaxed),
             failed_over: self.failed_over.load(Relaxed),
         }
+    }
+}
+
+impl Follower for Admission {
+    /// Those who wait have made their claims when this returns.
+    fn changed(&self, scope: &str) -> bool {
+        if let Some((provider, id)) = read_scope_name(scope) {
+            self.operate(&provider, |pool| {
+                pool.follow(scope, &id);
+                Some(())
+            });
+        }
+        false
     }
 }
 

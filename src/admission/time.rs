@@ -36,6 +36,12 @@ impl Time {
         (self != Self::NEVER).then(|| self.0.saturating_sub(now.0).div_ceil(1_000_000))
     }
 
+    /// The same moment by a clock that is so many milliseconds ahead.
+    pub fn shifted(self, millis: i64) -> Self {
+        let moved = Self(self.0.saturating_add_signed(millis.saturating_mul(1_000_000)));
+        if self == Self::NEVER { self } else { moved }
+    }
+
     pub(super) fn round_up(self, grain: Duration) -> Self {
         Self(self.0.checked_next_multiple_of(nanos(grain)).unwrap_or(self.0))
     }

@@ -5,12 +5,15 @@ use std::sync::Arc;
 use tokio::time::sleep;
 
 use super::{Outcome, say, table};
-use crate::config::{Config, Provider};
+use crate::admission::SystemClock;
+use crate::config::{Config, Live, Provider};
+use crate::fleet::{Enrolment, Fleet};
 use crate::providers::{Finding, Probe, Standing, Upstream};
 
 /// Fails if a key is bad, or couldn't be tried.
 pub fn probe(config: Config) -> Outcome {
-    let (upstream, config) = (Upstream::new(&config), Arc::new(config));
+    let (upstream, live) = (Upstream::new(&config), Arc::new(Live::fixed(config)));
+    let (_enrolment, config) = (join_for_tokens(&live, &upstream)?, live.current());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let start = |provider: &Arc<Provider>| {
         runtime.spawn(try_keys(upstream.clone(), config.clone(), provider.clone()))
@@ -33,6 +36,16 @@ pub fn probe(config: Config) -> Outcome {
         (0, 0) => Ok(()),
         (bad, unknown) => Err(format!("of the keys, {bad} bad and {unknown} unknown").into()),
     }
+}
+
+/// A refresh outside the fleet would spend the refresh token that its gateways hold.
+fn join_for_tokens(live: &Arc<Live>, upstream: &Upstream) -> Outcome<Option<Enrolment>> {
+    let config = live.current();
+    let has_grants = config.providers.iter().flat_map(|it| &it.keys).any(|it| it.grant().is_some());
+    let fleet = Fleet::new(&config, Arc::new(SystemClock::new())).filter(|_| has_grants);
+    let Some(fleet) = fleet else { return Ok(None) };
+    upstream.tokens().join(fleet.clone());
+    Ok(Some(fleet.start(live.clone(), Vec::new())?))
 }
 
 /// One at a time, as a burst from one address can itself be limited.

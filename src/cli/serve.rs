@@ -11,9 +11,10 @@ use super::signals::{Event, Signals};
 use super::sockets::{Socket, Sockets};
 use super::succession::{Member, Respawner, Role};
 use super::{Outcome, find_data, load, log, notify, say, warn};
-use crate::admission::{Admission, SystemClock};
+use crate::admission::{Admission, Clock, Peers, SystemClock};
 use crate::clients::Keys;
 use crate::config::{Config, Live, Source};
+use crate::fleet::{Enrolment, Fleet};
 use crate::handover::{Counts, Folder, Leader};
 use crate::ledger::Ledger;
 use crate::providers::{Background, Discovery, Upstream};
@@ -70,7 +71,7 @@ fn run(
     keys.configure(&config);
     keys.watch()?;
     let ledger = Ledger::new(&config.server.data_dir)?;
-    let tables = vec![keys.table(), ledger.table(live.clone(), clock)];
+    let tables = vec![keys.table(), ledger.table(live.clone(), clock.clone())];
     let store = match store::open(&config.server.data_dir, &admission, tables) {
         Ok(store) => Some(store),
         Err(error) if predecessor.is_some() => return Err(error.into()),
@@ -83,6 +84,7 @@ fn run(
     };
     admission.configure(&config);
     let upstream = Upstream::new(&config);
+    let _enrolment = join_fleet(&live, clock, &admission, &keys, &upstream)?;
     live.on_reload({
         let admission = admission.clone();
         move |config| admission.configure(config)
@@ -136,6 +138,23 @@ fn run(
     }
     drop(store);
     Ok(())
+}
+
+/// No request is served, and `/readyz` isn't answered, until the first attempt is over.
+fn join_fleet(
+    live: &Arc<Live>,
+    clock: Arc<dyn Clock>,
+    admission: &Arc<Admission>,
+    keys: &Arc<Keys>,
+    upstream: &Upstream,
+) -> Outcome<Option<Enrolment>> {
+    let Some(fleet) = Fleet::new(&live.current(), clock) else { return Ok(None) };
+    let peers: Arc<dyn Peers> = fleet.clone();
+    admission.join(&peers);
+    upstream.tokens().join(peers);
+    let enrolment = fleet.start(live.clone(), vec![admission.clone(), keys.clone()])?;
+    keys.meet_fleet();
+    Ok(Some(enrolment))
 }
 
 /// Runs `job` until `stop` is true.

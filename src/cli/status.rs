@@ -81,6 +81,7 @@ fn report(status: &Status) -> Vec<String> {
             None => format!("The config was reloaded at {}.", reload.time),
         });
     }
+    lines.extend(status.fleet.iter().filter(|fleet| fleet.joined).map(ToString::to_string));
     lines.extend(status.warnings.iter().map(|warning| format!("Warning: {warning}")));
     let names = status.providers.iter().flat_map(|provider| {
         provider.keys.iter().map(|key| key.name.len() + 2).chain([provider.standing.name.len()])

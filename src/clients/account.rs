@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::overlap::Overlap;
+use super::shared_books::FleetSpend;
 use super::spend::Spend;
 use crate::admission::{Pace, Time, Window};
 
@@ -45,6 +46,10 @@ pub struct Books {
     /// What the file counts as spent for calls in flight, and since when.
     pub reserved_in_file: (u64, Time),
     pub last_cost: u64,
+    /// For each period that a fleet counts.
+    pub fleet_spend: Vec<FleetSpend>,
+    /// Set aside on other gateways.
+    pub reserved_elsewhere: u64,
     /// The requests that wait, by their tickets.
     pub line: BTreeMap<u64, Waker>,
     pub overlap: Overlap,
@@ -57,6 +62,8 @@ pub struct Saved {
     pub last_used: Option<i64>,
     pub spend: Spend,
     pub windows: Vec<Window>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fleet_spend: Vec<FleetSpend>,
 }
 
 impl Accounts {
@@ -86,7 +93,8 @@ impl Accounts {
     /// Takes on each name's [`Saved`] state.
     pub fn restore(&self, states: Vec<(String, String)>, now: Time) {
         for (name, state) in states {
-            let Ok(Saved { last_used, spend, windows }) = serde_json::from_str(&state) else {
+            let Ok(Saved { last_used, spend, windows, fleet_spend }) = serde_json::from_str(&state)
+            else {
                 tracing::warn!(client = name, "skipped saved spend that can't be read");
                 continue;
             };
@@ -95,6 +103,7 @@ impl Accounts {
             let mut books = account.books.lock();
             books.adopt(spend, now);
             *books.pace.windows() = windows;
+            books.fleet_spend = fleet_spend;
         }
     }
 

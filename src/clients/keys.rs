@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 
 use super::account::{Account, Accounts};
 use super::saver::Saver;
+use super::shared_keys::Heard;
 use crate::admission::{Admission, Time};
 use crate::config::{Client, Config};
 use crate::store::{KeyChanges, KeyFile, KeyRow, StoreError, Table};
@@ -32,6 +33,7 @@ pub struct Keys {
     /// Held from reading a change until it is in `stored`, so that changes apply in order.
     pub(super) file: Mutex<KeyFile>,
     pub(super) accounts: Arc<Accounts>,
+    pub(super) heard: Mutex<Heard>,
     /// There is a key, or there was. Only a restart clears it.
     required: AtomicBool,
     /// The file has been read once, or there was none at the start.
@@ -83,9 +85,19 @@ impl Keys {
     }
 
     fn with(file: KeyFile, mode: Mode, admission: Arc<Admission>) -> Arc<Self> {
-        let (configured, stored, required, read) = Default::default();
+        let (configured, stored, heard, required, read) = Default::default();
         let (file, accounts) = (Mutex::new(file), Arc::new(Accounts::new()));
-        Arc::new(Self { admission, mode, configured, stored, file, accounts, required, read })
+        Arc::new(Self {
+            admission,
+            mode,
+            configured,
+            stored,
+            file,
+            accounts,
+            heard,
+            required,
+            read,
+        })
     }
 
     /// Whether callers are served without a key.
@@ -117,6 +129,7 @@ impl Keys {
         let exposed = !config.server.allow_anonymous && !config.server.is_loopback();
         self.required.fetch_or(exposed || !config.clients.is_empty(), Release);
         old.values().for_each(|holder| holder.account.wake_all());
+        self.admission.peers().into_iter().for_each(|peers| self.offer_books(&**peers));
     }
 
     /// Reads what has changed in the file. This blocks. After an error, what was known still holds.
@@ -143,7 +156,7 @@ impl Keys {
         Ok(())
     }
 
-    fn apply(&self, KeyChanges { rows, complete }: KeyChanges) {
+    pub(super) fn apply(&self, KeyChanges { rows, complete }: KeyChanges) {
         if rows.is_empty() && !complete {
             return;
         }
@@ -155,6 +168,9 @@ impl Keys {
         self.stored.store(Arc::new(holders));
         self.required.fetch_or(any, Release);
         changed.iter().for_each(|holder| holder.account.wake_all());
+        self.share_keys(changed.iter());
+        // A file that was replaced may lack the fleet's keys.
+        self.admission.peers().filter(|_| complete).inspect(|peers| peers.repeat());
     }
 
     pub(super) fn holder_of(&self, row: KeyRow) -> Arc<Holder> {
@@ -200,6 +216,7 @@ fn follow(keys: &Weak<Keys>, mut failing: bool) {
         thread::sleep(LOOK_INTERVAL);
         let Some(keys) = keys.upgrade() else { return };
         let looked = keys.catch_up(&mut keys.file.lock(), false);
+        let looked = looked.and(keys.adopt_keys());
         if let (Err(error), false) = (&looked, failing) {
             tracing::warn!("{error}. Until then, client keys stay as they were last read");
         }

@@ -155,7 +155,7 @@ impl Holder {
             expires: shown(*expires),
             revoked: shown(revoked),
             terms: terms.clone(),
-            spent_usd: to_usd(self.account.books.lock().spend.within(per, now)),
+            spent_usd: to_usd(self.account.books.lock().spent(per, now)),
             renews: shown(renews(per, now).map(Time::unix_second)),
         }
     }

@@ -13,6 +13,8 @@ mod manage;
 mod overlap;
 mod pass;
 mod saver;
+mod shared_books;
+mod shared_keys;
 mod spend;
 
 pub use caller::Caller;

@@ -37,6 +37,8 @@ pub struct AccountNews {
     last_used: Option<i64>,
     /// The sender goes first: until it says otherwise, the hearer admits only in turns.
     pub claims: bool,
+    /// The sender is in a fleet. If the hearer is too, it has the counts from there.
+    in_fleet: bool,
 }
 
 #[derive(Default)]
@@ -65,7 +67,7 @@ impl Books {
 }
 
 impl Account {
-    fn tell(&self, telling: Telling) -> Option<AccountNews> {
+    fn tell(&self, telling: Telling, in_fleet: bool) -> Option<AccountNews> {
         let mut books = self.books.lock();
         let is_left_out = |peer| !matches!(telling, Telling::View(viewer) if viewer != peer);
         let theirs = books.overlap.elsewhere.iter().filter(|(peer, _)| is_left_out(*peer));
@@ -85,18 +87,24 @@ impl Account {
             let (used, told) = (self.last_used(), &mut books.overlap.told_use);
             news.last_used = used.filter(|_| std::mem::replace(told, used) != used);
         }
-        (news != AccountNews::default()).then(|| AccountNews { last_cost: books.last_cost, ..news })
+        (news != AccountNews::default()).then(|| AccountNews {
+            last_cost: books.last_cost,
+            in_fleet,
+            ..news
+        })
     }
 
-    fn hear(self: &Arc<Self>, peer: Peer, news: &AccountNews, now: Time) {
+    fn hear(self: &Arc<Self>, peer: Peer, news: &AccountNews, in_fleet: bool, now: Time) {
         let books = &mut *self.books.lock();
         let reserved_before = books.reserved;
         for (_, held) in books.overlap.elsewhere.extract_if(.., |(holder, _)| *holder == peer) {
             books.reserved = books.reserved.saturating_sub(held);
         }
-        books.overlap.elsewhere.extend((news.reserved > 0).then_some((peer, news.reserved)));
-        books.reserved = books.reserved.saturating_add(news.reserved);
-        books.pace.hear(peer, news.pace.as_ref(), now);
+        if !(in_fleet && news.in_fleet) {
+            books.overlap.elsewhere.extend((news.reserved > 0).then_some((peer, news.reserved)));
+            books.reserved = books.reserved.saturating_add(news.reserved);
+            books.pace.hear(peer, news.pace.as_ref(), now);
+        }
         match news.spend {
             Some(spend) => books.adopt(spend, now),
             None => books.spend.add(news.unsaved, now),
@@ -129,7 +137,8 @@ impl Account {
 impl Keys {
     pub fn tell(&self, telling: Telling, wanted: impl Fn(&str) -> bool) -> ClientNews {
         let accounts = self.accounts.all().into_iter().filter(|account| wanted(&account.name));
-        accounts.filter_map(|it| Some((it.name.clone(), it.tell(telling)?))).collect()
+        let in_fleet = self.admission.peers().is_some();
+        accounts.filter_map(|it| Some((it.name.clone(), it.tell(telling, in_fleet)?))).collect()
     }
 
     /// The leader has heard `news`, so the spend in it is the leader's to save.
@@ -147,7 +156,7 @@ impl Keys {
         news.keys().for_each(|name| _ = self.accounts.named(name));
         for account in self.accounts.all() {
             if let Some(news) = news.get(&account.name).or(is_whole.then_some(&nothing)) {
-                account.hear(peer, news, now);
+                account.hear(peer, news, self.admission.peers().is_some(), now);
             }
         }
     }

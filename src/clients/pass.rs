@@ -2,15 +2,18 @@
 //!
 //! A request gets its pass before it asks any provider for room, so it holds none while it waits.
 
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
+
+use tokio::sync::oneshot;
 
 use super::Caller;
 use super::account::Books;
 use super::keys::{Holder, Keys};
 use super::spend::{from_usd, renews};
-use crate::admission::{Block, Cause, Room, Time, Waiter};
+use crate::admission::{AWAIT_FLEET, Block, Cause, ClaimId, Count, Pace, Room, Time, Waiter};
 use crate::config::{Budget, Config, Limits};
 use crate::ledger::cost;
 use crate::routing::{Demand, Plan, Target, name_limit, try_again};
@@ -38,8 +41,9 @@ enum Stage {
     Arrived,
     Waiting {
         ticket: u64,
-        _share: Waiter,
+        share: Waiter,
     },
+    Asking(Box<Asking>),
     /// `None` for a client with neither limits nor a budget.
     Admitted(Option<Taken>),
     Over,
@@ -48,6 +52,15 @@ enum Stage {
 struct Taken {
     room: Room,
     reserved: u64,
+    claim: Option<ClaimId>,
+}
+
+/// There is room here, which a fleet has yet to grant.
+struct Asking {
+    taken: Taken,
+    answer: oneshot::Receiver<bool>,
+    /// Where it was in the line, to go back to.
+    place: Option<(u64, Waiter)>,
 }
 
 /// What keeps a request from going now.
@@ -112,8 +125,10 @@ impl Pass {
 
     /// `None` once the request may go. Else poll again at that time, or when `waker` fires.
     pub fn poll(&mut self, now: Time, waker: &Waker) -> Result<Option<Time>, Fault> {
+        self.hear_fleet(waker);
         let terms = &self.holder.client.terms;
         match self.stage {
+            Stage::Asking(_) => return Ok(Some(now + AWAIT_FLEET)),
             Stage::Admitted(_) | Stage::Over => return Ok(None),
             Stage::Arrived if terms.budget.is_none() && terms.limits == Limits::default() => {
                 self.stage = Stage::Admitted(None);
@@ -130,13 +145,59 @@ impl Pass {
         };
         books.pace.take(taken.room);
         books.reserved = books.reserved.saturating_add(taken.reserved);
-        if let Stage::Waiting { ticket, .. } = self.stage {
+        let mut place = None;
+        if let Stage::Waiting { ticket, share } = std::mem::replace(&mut self.stage, Stage::Over) {
             books.line.remove(&ticket);
             books.wake_first();
+            place = Some((ticket, share));
         }
-        self.stage = Stage::Admitted(Some(taken));
         account.note_change();
-        Ok(None)
+        let Some(peers) = self.keys.admission.peers() else {
+            books.pace.send(taken.room);
+            self.stage = Stage::Admitted(Some(taken));
+            return Ok(None);
+        };
+        let (part, (tell, answer)) =
+            (books.part(&self.holder.client, taken.room, taken.reserved), oneshot::channel());
+        let claim = Some(peers.claim(vec![part], Box::new(|granted| _ = tell.send(granted))));
+        self.stage =
+            Stage::Asking(Box::new(Asking { taken: Taken { claim, ..taken }, answer, place }));
+        drop(books);
+        self.poll(now, waker)
+    }
+
+    /// Moves on if the fleet has answered: to its call, or back to where it stood.
+    fn hear_fleet(&mut self, waker: &Waker) {
+        let Stage::Asking(asking) = &mut self.stage else { return };
+        let answer = Pin::new(&mut asking.answer).poll(&mut Context::from_waker(waker));
+        let Poll::Ready(answer) = answer else { return };
+        let Stage::Asking(asking) = std::mem::replace(&mut self.stage, Stage::Arrived) else {
+            return;
+        };
+        let (Asking { taken, place, .. }, mut books) = (*asking, self.holder.account.books.lock());
+        if answer == Ok(true) {
+            books.pace.send(taken.room);
+            self.keys.admission.peers().zip(taken.claim).inspect(|(peers, id)| peers.sent(*id));
+            books.wake_first();
+            self.stage = Stage::Admitted(Some(taken));
+            return;
+        }
+        if let Some((ticket, share)) = place {
+            books.line.insert(ticket, waker.clone());
+            self.stage = Stage::Waiting { ticket, share };
+        }
+        self.refund(&mut books, &taken);
+    }
+
+    fn refund(&self, books: &mut Books, taken: &Taken) {
+        books.pace.refund(taken.room);
+        self.release(books, taken, &|_| None);
+        books.wake_first();
+    }
+
+    fn release(&self, books: &mut Books, taken: &Taken, used: &dyn Fn(Count) -> Option<u64>) {
+        books.reserved = books.reserved.saturating_sub(taken.reserved);
+        self.keys.admission.peers().zip(taken.claim).inspect(|(peers, id)| peers.settle(*id, used));
     }
 
     /// Replaces what was set aside by what all of the request's attempts used and cost.
@@ -149,15 +210,20 @@ impl Pass {
                 books.line.remove(&ticket);
                 return books.wake_first();
             }
+            Stage::Asking(asking) => return self.refund(&mut account.books.lock(), &asking.taken),
             _ => return,
         };
         let mut books = account.books.lock();
-        if let Some(Taken { room, reserved }) = taken {
-            books.pace.settle(room, usage, now);
-            books.reserved = books.reserved.saturating_sub(reserved);
+        if let Some(taken) = taken {
+            books.pace.settle(taken.room, usage, now);
+            self.release(&mut books, &taken, &|count| match count {
+                Count::Spend(_) => Some(cost),
+                count => Pace::counted(usage, count),
+            });
         }
         if cost > 0 {
             books.spend.add(cost, now);
+            books.add_to_fleet_spend(cost);
             books.unsaved = books.unsaved.saturating_add(cost);
             books.last_cost = cost;
         }
@@ -176,21 +242,25 @@ impl Pass {
         let terms = &self.holder.client.terms;
         let mut reserved = Ok(0);
         if let Some(budget) = terms.budget {
-            let left = from_usd(budget.usd).saturating_sub(books.spend.within(budget.per, now));
+            let left = from_usd(budget.usd).saturating_sub(books.spent(budget.per, now));
             if left == 0 {
                 return Err(Bar::Spent(budget));
             }
             // A provider may bill for more than can be seen here, as the last call would show.
             let needed = self.worst_cost.max(books.last_cost);
             // A call that may not fit goes alone, so that a budget can be used to its end.
-            let fits = books.reserved == 0 || books.reserved.saturating_add(needed) <= left;
+            let held = books.reserved.saturating_add(books.reserved_elsewhere);
+            let fits = held == 0 || held.saturating_add(needed) <= left;
             reserved = if fits { Ok(needed) } else { Err(Bar::Reserved(budget)) };
         }
         let Demand { input_tokens, max_output, .. } = self.demand;
         let room =
             books.pace.check(&terms.limits, input_tokens, max_output, now).map_err(Bar::Limit)?;
-        let taken = Taken { room, reserved: reserved? };
-        let may_go = self.is_first(books) && !books.overlap.is_out_of_turn();
+        let taken = Taken { room, reserved: reserved?, claim: None };
+        // In a fleet, an upgrade's two processes take turns as any two gateways do.
+        let is_out_of_turn =
+            books.overlap.is_out_of_turn() && self.keys.admission.peers().is_none();
+        let may_go = self.is_first(books) && !is_out_of_turn;
         if may_go { Ok(taken) } else { Err(Bar::Turn) }
     }
 
@@ -236,10 +306,10 @@ impl Pass {
     fn join(&mut self, books: &Books) -> Option<u64> {
         let (admission, (most, most_bytes)) = (&self.keys.admission, self.queue);
         let part = if books.line.is_empty() { 1 } else { 2 };
-        let _share =
+        let share =
             admission.start_waiting(self.demand.body_bytes, most / part, most_bytes / part)?;
         let ticket = admission.tickets(1);
-        self.stage = Stage::Waiting { ticket, _share };
+        self.stage = Stage::Waiting { ticket, share };
         Some(ticket)
     }
 

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rusqlite::Transaction;
 
 use super::account::{Account, Accounts, Saved};
+use super::shared_books::FleetSpend;
 use super::spend::Spend;
 use crate::admission::{Admission, Time, Window};
 use crate::store::{Table, read_client_state, write_client_state};
@@ -29,6 +30,7 @@ struct Entry {
     reserved: u64,
     reserved_in_file: (u64, Time),
     windows: Vec<Window>,
+    fleet_spend: Vec<FleetSpend>,
     /// The file's spend as written, without `reserved`.
     merged: Cell<Spend>,
 }
@@ -54,6 +56,7 @@ impl Table for Saver {
                 reserved: books.reserved,
                 reserved_in_file: books.reserved_in_file,
                 windows: books.pace.windows().clone(),
+                fleet_spend: books.fleet_spend.clone(),
                 merged: Cell::default(),
             };
             self.waiting.insert(account.name.clone(), entry);
@@ -72,7 +75,8 @@ impl Table for Saver {
             entry.merged.set(spend);
             spend.add(entry.reserved, self.now);
             let last_used = last_used.max(entry.account.last_used());
-            let saved = Saved { last_used, spend, windows: entry.windows.clone() };
+            let (windows, fleet_spend) = (entry.windows.clone(), entry.fleet_spend.clone());
+            let saved = Saved { last_used, spend, windows, fleet_spend };
             write_client_state(transaction, name, &saved)?;
         }
         Ok(())

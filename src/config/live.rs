@@ -183,6 +183,11 @@ fn successor(old: &Config, source: &Source, inputs: &mut Inputs) -> Result<Confi
     }
     let tls = if toggles_tls { tls } else { new.server.tls };
     new.server = Server { listen, tls, threads, pool_size, data_dir, ..new.server };
+    if new.fleet.is_some() != old.fleet.is_some() {
+        new.fleet.clone_from(&old.fleet);
+        new.warnings
+            .push("[fleet] was added or removed, which needs `keyweir serve --upgrade`".into());
+    }
     for provider in &new.providers {
         old.provider(&provider.name).inspect(|old| provider.succeed(old));
     }

@@ -30,6 +30,17 @@ pub(super) struct ConfigFile {
     pub catalog: Option<Short<CatalogFile>>,
     pub ledger: LedgerFile,
     pub capture: Option<CaptureFile>,
+    pub fleet: Option<FleetFile>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct FleetFile {
+    pub redis_url: String,
+    pub ca: Option<String>,
+    pub name: Option<String>,
+    #[serde(default, deserialize_with = "period")]
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Deserialize)]

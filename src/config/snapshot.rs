@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use super::units::{period, wait};
 use super::{Catalog, Client, Egress, Inputs, Provider, Tls};
@@ -32,6 +32,7 @@ pub struct Config {
     /// How long the ledger keeps a request's row.
     pub retention: Duration,
     pub capture: Option<Capture>,
+    pub fleet: Option<Fleet>,
     /// What is allowed, but probably not meant.
     pub warnings: Vec<String>,
     /// The config file, as the user named it. `None` if there is none.
@@ -168,6 +169,26 @@ impl Default for Timeouts {
 pub struct Capture {
     pub file: PathBuf,
     pub requests: u32,
+}
+
+/// The Valkey or Redis server through which gateways share their limits.
+#[derive(Clone, Debug)]
+pub struct Fleet {
+    pub url: SecretString,
+    /// The part of the URL that may be shown.
+    pub server: String,
+    /// In PEM: the authorities to trust, in place of the system's.
+    pub ca: Option<String>,
+    /// What the names of its keys start with.
+    pub name: String,
+    pub timeout: Duration,
+}
+
+impl PartialEq for Fleet {
+    fn eq(&self, other: &Self) -> bool {
+        self.url.expose_secret() == other.url.expose_secret()
+            && (&self.ca, &self.name, self.timeout) == (&other.ca, &other.name, other.timeout)
+    }
 }
 
 /// A name in which `*` stands for any run of characters.

@@ -175,6 +175,7 @@ pub fn describe(block: &Block) -> String {
         Cause::Concurrency { source, .. } | Cause::Rate { source, .. } => at_limit(source),
         Cause::Interval(_) => at_limit(Source::Config),
         Cause::Resting(refusal) => resting(refusal).into(),
+        Cause::Asking => "is waiting for the fleet's answer".into(),
         Cause::Turn => "is busy with requests that came first".into(),
         Cause::BreakerOpen { .. } if block.level == Level::Provider => {
             "can't be reached: its breaker is open".into()

@@ -8,7 +8,7 @@ use super::leg::Leg;
 use super::search::{Round, Search};
 use super::{Plan, Target, explain, fit};
 use crate::admission::{
-    Admission, Ask, Failure, Lease, Outcome, Repair, Time, Totals, Verdict, Waiter,
+    AWAIT_FLEET, Admission, Ask, Failure, Lease, Outcome, Repair, Time, Totals, Verdict, Waiter,
 };
 use crate::config::{Config, RoutePolicy};
 use crate::wire::{Fault, Prompt, Usage};
@@ -155,6 +155,10 @@ impl Journey {
         let patience = self.policy.patience.saturating_sub(self.waited);
         let fault = match self.search(now + patience, now, waker) {
             Round::Go(index, lease) => return self.go(index, lease, now),
+            Round::Asking => {
+                self.waiting = share.map(|share| (share, now));
+                return Step::Wait(now + AWAIT_FLEET);
+            }
             Round::Hopeless => explain::give_up(&self.legs, now),
             Round::Wait(until) => {
                 let join = || {
@@ -174,6 +178,10 @@ impl Journey {
                 // With no room in the queue, a target that is free now is better than none.
                 match self.search(now, now, waker) {
                     Round::Go(index, lease) => return self.go(index, lease, now),
+                    Round::Asking => {
+                        self.policy.patience = Duration::ZERO;
+                        return Step::Wait(now + AWAIT_FLEET);
+                    }
                     _ => explain::queue_full(&self.legs, now),
                 }
             }
@@ -215,10 +223,12 @@ impl Journey {
         }
     }
 
-    /// Whether the lease's key may still get a new access token: each gets one.
+    /// Whether the lease's key may still get a new access token: each gets one. In a fleet it gets
+    /// two, as the first may be another gateway's, and revoked as well.
     pub fn may_renew(&self, lease: &Lease) -> bool {
-        let leg = self.legs.get(self.current);
-        leg.is_some_and(|leg| !leg.renewed.contains(&lease.key().fingerprint))
+        let (leg, key) = (self.legs.get(self.current), lease.key().fingerprint);
+        let most = if self.admission.peers().is_some() { 2 } else { 1 };
+        leg.is_some_and(|leg| leg.renewed.iter().filter(|it| **it == key).count() < most)
     }
 
     /// The key's access token was refused, and it is to be tried with a new one. That is no attempt.

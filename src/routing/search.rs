@@ -20,12 +20,15 @@ pub enum Round {
     /// The leg at this index has room.
     Go(usize, Lease),
     Wait(Time),
+    /// A fleet is about to say whether there is room. No timeout cuts that short.
+    Asking,
     Hopeless,
 }
 
 /// What one target has to offer.
 enum Offer {
     Room(Lease),
+    Asking,
     /// `soon`: it is worth passing up the later targets for.
     Later {
         recheck: Time,
@@ -64,6 +67,7 @@ impl Search<'_> {
             }
             match self.ask(leg) {
                 Offer::Room(lease) => return Round::Go(index, lease),
+                Offer::Asking => return Round::Asking,
                 Offer::Nothing(again) => wake = wake.min(again),
                 Offer::Later { recheck, soon } => {
                     wake = wake.min(recheck);
@@ -88,6 +92,7 @@ impl Search<'_> {
         }
         let block = match leg.place.seek(&leg.ask, self.waker, now) {
             Ok(lease) => return Offer::Room(lease),
+            Err(block) if block.cause == Cause::Asking => return Offer::Asking,
             Err(block) => *leg.block.insert(block),
         };
         if !block.is_waitable() {

@@ -44,7 +44,7 @@ struct Open {
 }
 
 impl KeyFile {
-    /// Nothing is opened yet, and only [`Self::insert`] makes the file.
+    /// Nothing is opened yet, and only adding a key makes the file.
     pub fn at(data_dir: &Path) -> Self {
         Self { path: data_dir.join(file::NAME), open: None }
     }
@@ -88,9 +88,7 @@ impl KeyFile {
 
     /// Returns false if a key that isn't revoked has this name.
     pub fn insert(&mut self, key: &KeyRow) -> Result<bool, StoreError> {
-        if !self.is_in_memory() {
-            file::open(&self.path).map_err(|problem| self.error(problem))?;
-        }
+        self.make()?;
         let KeyRow { sha256, name, last_four, terms, created, expires, revoked } = key;
         self.change(
             &format!(
@@ -99,6 +97,34 @@ impl KeyFile {
             ),
             params![sha256, name, last_four, terms, created, expires, revoked],
         )
+    }
+
+    /// Adds keys that were made elsewhere, and revokes those that were revoked there.
+    pub fn adopt(&mut self, keys: &[KeyRow]) -> Result<(), StoreError> {
+        self.make()?;
+        let sql = format!(
+            "INSERT INTO client_keys VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, {NEXT_REVISION})
+             ON CONFLICT (sha256) DO UPDATE SET revoked = ?7, revision = excluded.revision
+                 WHERE revoked IS NULL AND ?7 IS NOT NULL
+             ON CONFLICT DO NOTHING"
+        );
+        let adopted = self.with(|open| {
+            open.connection.pragma_update(None, "synchronous", "FULL")?;
+            let all = open.connection.transaction()?;
+            for KeyRow { sha256, name, last_four, terms, created, expires, revoked } in keys {
+                let values = params![sha256, name, last_four, terms, created, expires, revoked];
+                all.prepare_cached(&sql)?.execute(values)?;
+            }
+            all.commit()
+        });
+        adopted.map(drop)
+    }
+
+    fn make(&self) -> Result<(), StoreError> {
+        if !self.is_in_memory() {
+            file::open(&self.path).map_err(|problem| self.error(problem))?;
+        }
+        Ok(())
     }
 
     /// Returns false if no key that isn't revoked has this name.

@@ -120,7 +120,7 @@ def test_a_rotated_token_survives_reloads_and_restarts(
             assert ask(gateway)[0] == 200
     files = list((tmp_path / "data/tokens").iterdir())
     assert {file.stat().st_mode & 0o777 for file in files} == {0o600}
-    assert authority.refresh_token in [file.read_text() for file in files]
+    assert any(authority.refresh_token in file.read_text().splitlines() for file in files)
 
 
 def test_a_token_that_could_not_be_saved_is_not_spent(authority: Authority, tmp_path: Path) -> None:

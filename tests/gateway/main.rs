@@ -15,6 +15,7 @@ mod corpus;
 mod deploy;
 mod failover;
 mod fitting;
+mod fleet;
 mod hints;
 mod keys;
 mod layers;

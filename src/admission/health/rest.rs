@@ -15,7 +15,7 @@ const STAGGER: Duration = Duration::from_millis(50);
 /// It stays, after its time, until a call gets through: the next refusal then rests longer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rest {
-    refusal: Refusal,
+    pub refusal: Refusal,
     pub until: Time,
     /// How many rests came before it with no success between.
     repeats: u32,
@@ -51,6 +51,11 @@ impl Rest {
     /// Another process's rest, which no call up to `latest` can end.
     pub fn begun_after(self, latest: u64) -> Self {
         Self { since: latest, ..self }
+    }
+
+    /// The same rest on a gateway whose clock is `skew` ms ahead, and whose last call is `latest`.
+    pub fn moved(&self, skew: i64, latest: u64) -> Self {
+        Self { until: self.until.shifted(skew), since: latest, probe: None, ..*self }
     }
 
     pub fn check(&self, now: Time) -> Check {

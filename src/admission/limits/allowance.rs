@@ -16,7 +16,7 @@ pub struct Allowance {
     /// What the reply that this rests on said was left.
     stated: u64,
     /// When that reply's call was sent.
-    as_of: Time,
+    pub as_of: Time,
     /// What calls that the provider may not have counted in `stated` have taken.
     spent: u64,
     resets: Time,
@@ -77,6 +77,29 @@ impl Allowance {
         } else {
             Order::JustBefore
         }
+    }
+
+    /// Whether `other`, from another gateway, is the later word on the same limit.
+    pub fn yields_to(&self, other: &Self) -> bool {
+        matches!(self.order(other.as_of, other.stated), Order::Later)
+    }
+
+    pub fn shifted(&self, skew: i64) -> Self {
+        let [as_of, resets, lapses] =
+            [self.as_of, self.resets, self.lapses].map(|time| time.shifted(skew));
+        let refill = self.refill.map(|it| Refill { from: it.from.shifted(skew), ..it });
+        Self { as_of, resets, lapses, refill, ..*self }
+    }
+
+    /// Where an odometer that stands at `reading` must stop, and the most that one call needs.
+    pub fn ceiling(&self, reading: u64, now: Time) -> Option<(u64, u64)> {
+        let ceiling = reading.saturating_add(self.stated).saturating_sub(self.spent);
+        self.limit.or((now < self.resets).then_some(u64::MAX)).map(|most| (ceiling, most))
+    }
+
+    /// Whether more than half of it is known to be left.
+    pub fn is_ample(&self) -> bool {
+        self.limit.is_some_and(|limit| self.stated.saturating_sub(self.spent) > limit / 2)
     }
 
     pub fn is_used_up(&self) -> bool {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::allowance::{Allowance, Order};
-use super::{Cost, DAY, Need, Rate, TRANSIT};
+use super::{Cost, DAY, Need, Rate, Reading, TRANSIT};
 use crate::admission::block::{Check, both};
 use crate::admission::time::doubled;
 use crate::admission::{Headroom, Quota, Source, Time, Unit};
@@ -170,8 +170,11 @@ impl Learned {
     }
 
     pub fn tighten(&mut self, unit: Unit, span: Duration, limit: u64, now: Time) {
+        self.state(Stated { unit, span, limit, lapses: now + DAY.max(span) }, now);
+    }
+
+    fn state(&mut self, Stated { unit, span, limit, lapses }: Stated, now: Time) {
         self.stated.retain(|stated| stated.lapses > now);
-        let lapses = now + DAY.max(span);
         let same = |stated: &Stated| (stated.unit, stated.span) == (unit, span);
         let tighter = self.stated.iter().any(|stated| same(stated) && stated.limit < limit);
         if limit > 0 && !tighter {
@@ -212,6 +215,52 @@ impl Learned {
         if let Some((largest, _)) = &mut self.largest {
             *largest = size.max(*largest);
         }
+    }
+
+    /// What holds for other gateways too, by a clock that is `skew` ms ahead.
+    pub fn shifted(&self, skew: i64) -> Self {
+        let stated = self.stated.iter().map(|it| Stated { lapses: it.lapses.shifted(skew), ..*it });
+        Self {
+            allowances: self.allowances.iter().map(|it| it.shifted(skew)).collect(),
+            stated: stated.collect(),
+            largest: self.largest.map(|(size, until)| (size, until.shifted(skew))),
+            ..Self::default()
+        }
+    }
+
+    /// Takes on what another gateway has learned, where that is the later word.
+    pub fn merge(&mut self, other: Self, now: Time) {
+        for new in other.allowances {
+            let same = |known: &Allowance| (known.unit, known.window) == (new.unit, new.window);
+            self.allowances.retain(|known| !same(known) || !known.yields_to(&new));
+            if self.allowances.len() < MOST && !self.allowances.iter().any(same) {
+                self.allowances.push(new);
+            }
+        }
+        other.stated.into_iter().for_each(|stated| self.state(stated, now));
+        self.largest =
+            self.largest.into_iter().chain(other.largest).max_by_key(|(_, until)| *until);
+    }
+
+    /// Counts what other gateways took, in all allowances or in those that a call has just set.
+    pub fn take_elsewhere(&mut self, taken: Reading, only_as_of: Option<Time>) {
+        let meant = |it: &&mut Allowance| only_as_of.is_none_or(|sent| it.as_of == sent);
+        self.allowances.iter_mut().filter(meant).for_each(|it| it.take(taken.of(it.unit)));
+    }
+
+    /// Each allowance's unit and [`Allowance::ceiling`].
+    pub fn ceilings(&self, reading: Reading, now: Time) -> impl Iterator<Item = (Unit, u64, u64)> {
+        self.allowances.iter().filter_map(move |allowance| {
+            let (ceiling, most) = allowance.ceiling(reading.of(allowance.unit), now)?;
+            Some((allowance.unit, ceiling, most))
+        })
+    }
+
+    /// Whether it is only quotas of which much is left.
+    pub fn is_ample(&self) -> bool {
+        self.stated.is_empty()
+            && self.largest.is_none()
+            && self.allowances.iter().all(Allowance::is_ample)
     }
 
     fn position(&self, serial: u64) -> Option<usize> {

@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cost, DAY, MINUTE, MONTH, Need, TRANSIT, Window};
 use crate::admission::block::Check;
-use crate::admission::{Block, Cause, Headroom, Measure, Source, Time, Unit};
+use crate::admission::{
+    Block, Cause, Count, Counter, Headroom, Measure, Others, Peers, Source, Tally, Time, Unit,
+};
 use crate::config::{Limits, Reset};
 
 /// At most `limit` of `unit` in any `span`.
@@ -34,6 +36,24 @@ impl Rate {
             Some(Self { unit, span, limit: limit?, source: Source::Config })
         })
     }
+
+    /// What a call of this `cost` needs of it in a fleet.
+    pub fn counter(self, cost: Cost, reset: Option<&Reset>) -> Counter {
+        let Self { unit, span, limit, .. } = self;
+        let (window, reset) = (Window::new(unit, span), reset.cloned());
+        Counter {
+            count: Count::window(unit, span),
+            limit,
+            needs: cost.of(unit).min(limit),
+            takes: cost.of(unit),
+            ends: Box::new(move |sent| window.shared_end(reset.as_ref(), sent)),
+        }
+    }
+}
+
+/// The time between two calls that keeps them an `interval` apart when they arrive.
+pub fn gap(interval: Duration) -> Duration {
+    interval.saturating_add(TRANSIT.min(interval / 50))
 }
 
 /// What calls in flight have taken.
@@ -56,7 +76,9 @@ pub struct Meter {
     in_flight: Cost,
     unsent: Cost,
     pub last_sent: Option<Time>,
+    /// In a fleet, they count the calls of every gateway.
     pub windows: Vec<Window>,
+    others: Others,
 }
 
 impl Meter {
@@ -64,9 +86,37 @@ impl Meter {
         self.in_flight.of(Unit::Requests)
     }
 
+    pub fn unsent(&self) -> Cost {
+        self.unsent
+    }
+
+    /// Takes on the fleet's counts.
+    pub fn follow(&mut self, tally: &Tally) {
+        self.others = tally.others;
+        self.last_sent = self.last_sent.max(tally.last_sent);
+        for (count, sums) in &tally.counts {
+            if let Count::Window(unit, millis) = *count
+                && let Some(window) = self.window(unit, Duration::from_millis(millis))
+            {
+                window.replace(sums);
+            }
+        }
+    }
+
+    pub fn offer(&self, peers: &dyn Peers, scope: &str) {
+        for window in &self.windows {
+            peers.offer(scope, Count::window(window.unit, window.span), window.sums());
+        }
+    }
+
+    /// A cap that refusals taught is each gateway's own: it saw only its own calls in flight.
+    fn others(&self, source: Source) -> Others {
+        if source == Source::Config { self.others } else { Others::default() }
+    }
+
     pub fn check_slots(&self, limit: Option<u64>, source: Source) -> Check {
         match limit {
-            Some(limit) if self.in_flight() >= limit => {
+            Some(limit) if self.in_flight() >= self.others(source).slots_left_by(limit) => {
                 Err(Block::busy(Cause::Concurrency { limit, source }))
             }
             _ => Ok(()),
@@ -76,10 +126,10 @@ impl Meter {
     pub fn check_interval(&self, interval: Option<Duration>, now: Time) -> Check {
         let Some(interval) = interval else { return Ok(()) };
         let cause = Cause::Interval(interval);
-        if self.unsent.of(Unit::Requests) > 0 {
+        if self.unsent.of(Unit::Requests) > 0 || self.others.unsent {
             return Err(Block::busy(cause));
         }
-        match self.last_sent.map(|sent| sent + interval + TRANSIT.min(interval / 50)) {
+        match self.last_sent.map(|sent| sent + self.others.stretch(gap(interval))) {
             Some(next) if next > now => Err(Block::until(next, cause)),
             _ => Ok(()),
         }
@@ -91,7 +141,7 @@ impl Meter {
         // A request's count is final once it is sent; its tokens are a guess until it is settled.
         let unsure = if unit == Unit::Requests { self.unsent } else { self.in_flight }.of(unit);
         let unsent = self.unsent.of(unit);
-        let Some(window) = self.window(rate) else { return Ok(()) };
+        let Some(window) = self.window(unit, span) else { return Ok(()) };
         let used = window.used(now).saturating_add(unsent);
         let excess = used.saturating_add(amount).saturating_sub(limit);
         if excess == 0 {
@@ -105,13 +155,14 @@ impl Meter {
     }
 
     pub fn slots_left(&self, limit: u64, source: Source) -> Headroom {
-        let left = limit.saturating_sub(self.in_flight());
+        let own = Others { ahead: Some(0), ..self.others(source) }.slots_left_by(limit);
+        let left = own.saturating_sub(self.in_flight());
         Headroom::new(Measure::Concurrent, None, Some(limit), left, source)
     }
 
     pub fn rate_left(&mut self, rate: Rate, now: Time) -> Headroom {
         let Rate { unit, span, limit, source } = rate;
-        let (used, frees) = self.window(rate).map_or((0, Time::NEVER), |window| {
+        let (used, frees) = self.window(unit, span).map_or((0, Time::NEVER), |window| {
             let used = window.used(now);
             (used, window.frees(used.saturating_sub(limit).saturating_add(1)))
         });
@@ -123,10 +174,10 @@ impl Meter {
     }
 
     /// A window is kept from the first time that a limit asks for it.
-    fn window(&mut self, rate: Rate) -> Option<&mut Window> {
-        let counts = |window: &Window| (window.unit, window.span) == (rate.unit, rate.span);
+    fn window(&mut self, unit: Unit, span: Duration) -> Option<&mut Window> {
+        let counts = |window: &Window| (window.unit, window.span) == (unit, span);
         if !self.windows.iter().any(counts) {
-            self.windows.push(Window::new(rate.unit, rate.span));
+            self.windows.push(Window::new(unit, span));
         }
         self.windows.iter_mut().find(|window| counts(window))
     }

@@ -5,6 +5,7 @@ mod cost;
 mod forecast;
 mod learned;
 mod meter;
+mod odometer;
 mod window;
 
 use std::time::Duration;
@@ -12,7 +13,8 @@ use std::time::Duration;
 pub use cost::{Cost, Need};
 pub use forecast::Forecast;
 pub use learned::Learned;
-pub use meter::{Held, Meter, Rate};
+pub use meter::{Held, Meter, Rate, gap};
+pub use odometer::{Odometer, Reading};
 pub use window::{Window, next_day};
 
 /// By how much the times that two calls take to reach a provider may differ.

@@ -7,11 +7,13 @@ use jiff::{Timestamp, ZonedDateTime};
 use serde::{Deserialize, Serialize};
 
 use super::{DAY, MONTH, TRANSIT};
-use crate::admission::{Time, Unit};
+use crate::admission::{Sums, Time, Unit};
 use crate::config::Reset;
 
 /// A rolling window keeps about so many sums, however many calls it counts.
 const GRAINS: u32 = 240;
+/// One that a fleet shares keeps fewer, as they all travel with each answer.
+const SHARED_GRAINS: u32 = 60;
 /// By how much a provider's midnight may differ from ours. A call that close counts on both days.
 const SKEW: Duration = Duration::from_secs(2);
 
@@ -27,6 +29,16 @@ pub struct Window {
 impl Window {
     pub fn new(unit: Unit, span: Duration) -> Self {
         Self { unit, span, sums: VecDeque::new(), total: 0 }
+    }
+
+    pub fn sums(&self) -> Sums {
+        self.sums.iter().copied().collect()
+    }
+
+    pub fn replace(&mut self, sums: &Sums) {
+        self.sums.clear();
+        self.sums.extend(sums);
+        self.total = sums.iter().fold(0, |total, (_, sum)| total.saturating_add(*sum));
     }
 
     pub fn used(&mut self, now: Time) -> u64 {
@@ -111,10 +123,19 @@ impl Window {
     }
 
     fn end(&self, reset: Option<&Reset>, sent: Time) -> Time {
+        self.end_by(GRAINS, reset, sent)
+    }
+
+    /// When a call stops counting in a fleet.
+    pub fn shared_end(&self, reset: Option<&Reset>, sent: Time) -> Time {
+        self.end_by(SHARED_GRAINS, reset, sent)
+    }
+
+    fn end_by(&self, grains: u32, reset: Option<&Reset>, sent: Time) -> Time {
         let next = if self.span == DAY { next_day } else { next_month };
         match self.calendar(reset).and_then(|reset| next(reset, sent + SKEW)) {
             Some(midnight) => midnight + SKEW,
-            None => (sent + self.span + TRANSIT).round_up(self.span / GRAINS),
+            None => (sent + self.span + TRANSIT).round_up(self.span / grains),
         }
     }
 }

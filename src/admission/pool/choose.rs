@@ -165,7 +165,8 @@ impl Pool {
         let last_used = self.accounts[seat.account].last_used.replace(now);
         let fresh = last_used.is_none_or(|at| now.since(at) >= MINUTE);
         let (provider, key) = (self.provider.clone(), self.keys[seat.key].config.clone());
-        Call { provider, key, rotated, serial, seat, cost, prompt: need.prompt, sent: None, fresh }
+        let (prompt, sent, claimed) = (need.prompt, None, None);
+        Call { provider, key, rotated, serial, seat, cost, prompt, sent, fresh, claimed }
     }
 }
 

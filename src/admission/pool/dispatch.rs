@@ -4,6 +4,7 @@
 //! first of each line keeps a timer; the others sleep until they are served or come first.
 
 use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
 use std::collections::{BinaryHeap, HashMap};
 use std::task::Waker;
 
@@ -18,6 +19,8 @@ pub struct Waiting {
     waiters: HashMap<Ticket, Waiter>,
     /// For those that have left the queue and have yet to hear of it.
     answers: HashMap<Ticket, Result<Call, Block>>,
+    /// Those that have left the queue with room, which the fleet has yet to grant.
+    asking: HashMap<Ticket, (Waiter, Call)>,
     to_wake: Vec<Waker>,
 }
 
@@ -45,6 +48,9 @@ impl Pool {
         if let Some(answer) = self.waiting.answers.remove(&ticket) {
             return answer;
         }
+        if let Some(block) = self.await_fleet(ticket, waker) {
+            return Err(block);
+        }
         match self.waiting.waiters.get_mut(&ticket) {
             Some(waiter) => waiter.waker = None,
             None => {
@@ -55,7 +61,14 @@ impl Pool {
                     self.check_wide(lane, ask).map(|()| None)
                 };
                 match tried {
-                    Ok(Some(call)) => return Ok(call),
+                    Ok(Some(mut call)) => {
+                        if !self.claim(&mut call, ticket) {
+                            return Ok(call);
+                        }
+                        let waiter = Waiter { lane, ask: ask.clone(), waker: Some(waker.clone()) };
+                        self.waiting.asking.insert(ticket, (waiter, call));
+                        return Err(Block::busy(Cause::Asking));
+                    }
                     Err(block) if !block.is_waitable() => return Err(block),
                     _ => self.waiting.queue.join(lane, &ask.client, ticket),
                 }
@@ -67,12 +80,40 @@ impl Pool {
             waiter.waker = Some(waker.clone());
         }
         let answer = self.waiting.answers.remove(&ticket);
-        answer.unwrap_or_else(|| Err(self.outlook(ticket).unwrap_or(Block::busy(Cause::Turn))))
+        answer.unwrap_or_else(|| {
+            let block = self.await_fleet(ticket, waker).or_else(|| self.outlook(ticket));
+            Err(block.unwrap_or(Block::busy(Cause::Turn)))
+        })
+    }
+
+    fn await_fleet(&mut self, ticket: Ticket, waker: &Waker) -> Option<Block> {
+        let (waiter, _) = self.waiting.asking.get_mut(&ticket)?;
+        waiter.waker = Some(waker.clone());
+        Some(Block::busy(Cause::Asking))
+    }
+
+    /// The fleet has answered the claim for call `serial`.
+    pub(super) fn decide(&mut self, ticket: Ticket, serial: u64, granted: bool) {
+        let Entry::Occupied(entry) = self.waiting.asking.entry(ticket) else { return };
+        // The request may have left, and come again with another claim.
+        if entry.get().1.serial != serial {
+            return;
+        }
+        let (mut waiter, call) = entry.remove();
+        self.waiting.to_wake.extend(waiter.waker.take());
+        if granted {
+            self.waiting.answers.insert(ticket, Ok(call));
+        } else {
+            self.settle(call, Outcome::CANCELLED);
+            self.waiting.queue.put_back(waiter.lane, &waiter.ask.client, ticket);
+            self.waiting.waiters.insert(ticket, waiter);
+        }
     }
 
     /// Takes a request out of the queue, and gives back any room that was taken for it.
     pub fn leave(&mut self, ticket: Ticket) {
-        if let Some(Ok(call)) = self.waiting.answers.remove(&ticket) {
+        let asked = self.waiting.asking.remove(&ticket).map(|(_, call)| Ok(call));
+        if let Some(Ok(call)) = self.waiting.answers.remove(&ticket).or(asked) {
             self.settle(call, Outcome::CANCELLED);
         }
         self.remove_waiter(ticket, false);
@@ -95,14 +136,23 @@ impl Pool {
                         self.tell_head(lane, ticket, block);
                         continue;
                     }
-                    answer => {
-                        self.wake(ticket);
-                        self.remove_waiter(ticket, answer.is_ok());
-                        self.waiting.answers.insert(ticket, answer);
-                    }
+                    answer => self.serve(ticket, answer),
                 }
             }
             heads.extend(self.waiting.queue.head(lane).map(Reverse));
+        }
+    }
+
+    fn serve(&mut self, ticket: Ticket, mut answer: Result<Call, Block>) {
+        let claimed = answer.as_mut().is_ok_and(|call| self.claim(call, ticket));
+        match (self.remove_waiter(ticket, answer.is_ok()), answer) {
+            (Some(waiter), Ok(call)) if claimed => {
+                self.waiting.asking.insert(ticket, (waiter, call));
+            }
+            (waiter, answer) => {
+                self.waiting.to_wake.extend(waiter.and_then(|waiter| waiter.waker));
+                self.waiting.answers.insert(ticket, answer);
+            }
         }
     }
 
@@ -139,9 +189,9 @@ impl Pool {
         self.waiting.to_wake.extend(waiter.and_then(|waiter| waiter.waker.take()));
     }
 
-    fn remove_waiter(&mut self, ticket: Ticket, served: bool) {
-        if let Some(Waiter { lane, ask, .. }) = self.waiting.waiters.remove(&ticket) {
-            self.waiting.queue.remove(lane, &ask.client, ticket, served);
-        }
+    fn remove_waiter(&mut self, ticket: Ticket, served: bool) -> Option<Waiter> {
+        let waiter = self.waiting.waiters.remove(&ticket)?;
+        self.waiting.queue.remove(waiter.lane, &waiter.ask.client, ticket, served);
+        Some(waiter)
     }
 }

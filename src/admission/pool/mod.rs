@@ -6,6 +6,7 @@
 mod affinity;
 mod choose;
 mod dispatch;
+mod fleet;
 mod lane;
 mod operator;
 mod overlap;
@@ -15,12 +16,15 @@ mod react;
 mod rota;
 mod saved;
 mod scope;
+mod shared;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use affinity::Affinity;
 use dispatch::Waiting;
+use fleet::Claimed;
+pub use fleet::{Link, read_scope_name};
 use lane::Lane;
 pub use overlap::{Peer, PoolNews, ScopeNews, Telling};
 pub use pace::{Pace, Room};
@@ -77,6 +81,8 @@ pub struct Call {
     sent: Option<Time>,
     /// Nothing suggests that its account is at a limit of its own.
     fresh: bool,
+    /// Set if it is under a limit that a fleet shares.
+    claimed: Option<Box<Claimed>>,
 }
 
 #[derive(Debug)]
@@ -96,6 +102,7 @@ pub struct Pool {
     by_model: HashMap<Arc<str>, usize>,
     affinity: Affinity,
     waiting: Waiting,
+    link: Option<Link>,
     /// Where something may have changed since the state was last saved.
     touched: BTreeSet<Seat>,
     /// Where another process has changed something since then.
@@ -151,6 +158,7 @@ impl Pool {
             by_model: HashMap::new(),
             affinity: Affinity::default(),
             waiting: Waiting::default(),
+            link: None,
             touched: BTreeSet::new(),
             heard: HashSet::new(),
             claimants: Vec::new(),

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::scope::{NO_LIMITS, Scope};
+use super::shared::Topic;
 use super::{AccountId, Pool, Seat};
-use crate::admission::{Headroom, Hold, Line, ProviderStatus, Standing, Time};
+use crate::admission::{Headroom, Hold, Level, Line, ProviderStatus, Standing, Time};
 use crate::config::Limits;
 
 /// The holds and limits of one scope.
@@ -120,28 +121,33 @@ impl Pool {
             Some(name) => Some(self.key_named(name)?),
             None => None,
         };
+        let seat_key = key.or(self.current.first().copied())?;
+        let account = self.keys[seat_key].account;
+        let seat = |lane| Seat { lane, key: seat_key, account };
+        let mut woken = Vec::new();
         match (key, model) {
             (_, Some(_)) => {}
-            (Some(key), None) => self.keys[key].scope.wake(),
+            (Some(key), None) => woken.push((self.keys[key].scope.wake(), 0, Level::Key)),
             (None, None) => {
-                self.whole.wake();
+                woken.push((self.whole.wake(), 0, Level::Provider));
                 self.breaker.close(self.serial);
             }
         }
-        let seat_key = key.or(self.current.first().copied())?;
-        let account = self.keys[seat_key].account;
         for (index, lane) in self.lanes.iter_mut().enumerate() {
             if model.is_some_and(|model| model != &*lane.model) {
                 continue;
             }
             if let Some(key) = key {
                 lane.keys.at(key).wake();
-                lane.accounts.at(account).wake();
+                woken.push((lane.accounts.at(account).wake(), index, Level::AccountModel));
             } else {
                 lane.whole.wake();
                 lane.breaker.close(self.serial);
             }
-            self.touched.insert(Seat { lane: index, key: seat_key, account });
+            self.touched.insert(seat(index));
+        }
+        for (_, lane, level) in woken.into_iter().filter(|(held, ..)| *held) {
+            self.tell_fleet(seat(lane), level, Topic::Cleared);
         }
         self.reconsider();
         Some(())

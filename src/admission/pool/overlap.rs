@@ -43,6 +43,8 @@ pub struct PoolNews {
     proven: Vec<Arc<str>>,
     /// The sender goes first: until it says otherwise, the hearer takes room only in turns.
     pub claims: bool,
+    /// The sender is in a fleet. If the hearer is too, it has the counts from there.
+    in_fleet: bool,
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -128,6 +130,13 @@ impl Scope {
         }
     }
 
+    /// Takes in only what a fleet doesn't share.
+    fn hear_switch(&mut self, ScopeNews { before, after, .. }: &ScopeNews) {
+        let switched =
+            after.as_ref().filter(|it| before.as_ref().is_none_or(|was| was.off != it.off));
+        self.off = switched.map_or(self.off, |after| after.off);
+    }
+
     /// Frees what `peer` was said to have in flight.
     pub fn forget(&mut self, peer: Peer) {
         let Some(overlap) = &mut self.overlap else { return };
@@ -149,7 +158,9 @@ impl Pool {
         let proven = self.lanes.iter().filter(|lane| lane.proven && telling == Telling::Handover);
         let proven = proven.map(|lane| lane.model.clone()).collect();
         let origin = origin(&self.provider);
-        (claims || !scopes.is_empty()).then_some(PoolNews { origin, scopes, proven, claims })
+        let in_fleet = self.link.is_some();
+        let has_news = claims || !scopes.is_empty();
+        has_news.then_some(PoolNews { origin, scopes, proven, claims, in_fleet })
     }
 
     /// Replaces what `peer` has in flight and claims by what `news` says, and adds its changes.
@@ -157,10 +168,13 @@ impl Pool {
         self.each_scope(|_, scope| scope.forget(peer));
         self.set_claim(peer, news.claims);
         let latest = (news.origin == origin(&self.provider)).then_some(self.serial);
-        let now = self.now;
+        let (now, has_counts) = (self.now, news.in_fleet && self.link.is_some());
         for (id, news) in &news.scopes {
             let Some(scope) = self.find_scope(id) else { continue };
-            scope.hear(peer, news, latest, now);
+            match has_counts {
+                true => scope.hear_switch(news),
+                false => scope.hear(peer, news, latest, now),
+            }
             if scope.off {
                 self.resave = now;
             }
@@ -187,9 +201,10 @@ impl Pool {
         self.claimants = claimants;
     }
 
-    /// Whether a call in `lane` must wait for this process's turn. One under no limit needn't.
+    /// Whether a call in `lane` must wait for this process's turn. One under no limit needn't,
+    /// nor one in a fleet, where the two processes take turns as any two gateways do.
     pub(super) fn is_out_of_turn(&mut self, lane: usize) -> bool {
-        if self.claimants.is_empty() {
+        if self.claimants.is_empty() || self.link.is_some() {
             return false;
         }
         let lane = &mut self.lanes[lane];
@@ -200,7 +215,7 @@ impl Pool {
             || lane.scopes().any(|scope| !scope.learned.is_empty())
     }
 
-    fn each_scope(&mut self, mut visit: impl FnMut(ScopeId, &mut Scope)) {
+    pub(super) fn each_scope(&mut self, mut visit: impl FnMut(ScopeId, &mut Scope)) {
         let id = |model: Option<&Arc<str>>, key, account: Option<&AccountId>| ScopeId {
             model: model.cloned(),
             key,

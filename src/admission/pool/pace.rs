@@ -3,7 +3,7 @@
 use super::scope::Scope;
 use super::{Peer, ScopeNews, Telling};
 use crate::admission::limits::{Cost, Forecast, Need, Window};
-use crate::admission::{Block, Level, Time};
+use crate::admission::{Block, Count, Level, Part, Peers, Tally, Time};
 use crate::config::Limits;
 use crate::wire::Usage;
 
@@ -34,9 +34,35 @@ impl Pace {
         self.scope.check(Level::Provider, limits, need, now).map(|()| Room { need, found: now })
     }
 
+    /// Takes room that is then either sent or refunded.
     pub fn take(&mut self, room: Room) {
         self.scope.meter.take(room.need.cost);
+    }
+
+    pub fn send(&mut self, room: Room) {
         self.scope.meter.send(room.need.cost, None, room.found);
+    }
+
+    pub fn refund(&mut self, room: Room) {
+        self.scope.meter.refund(room.need.cost);
+    }
+
+    /// What a call needs of a fleet. The part has yet to be named.
+    pub fn part(&mut self, limits: &Limits, room: Room) -> Part {
+        self.scope.part(limits, room.need.cost, None, room.found)
+    }
+
+    /// What a call that used `usage` comes to in one of a fleet's counts.
+    pub fn counted(usage: Usage, count: Count) -> Option<u64> {
+        Cost::call(usage.input, usage.output).counted(count)
+    }
+
+    pub fn follow(&mut self, tally: &Tally) {
+        self.scope.meter.follow(tally);
+    }
+
+    pub fn offer(&self, peers: &dyn Peers, scope: &str) {
+        self.scope.meter.offer(peers, scope);
     }
 
     pub fn settle(&mut self, Room { need, found }: Room, usage: Usage, now: Time) {

@@ -12,21 +12,23 @@ pub struct Queue {
     lines: BTreeMap<usize, Line>,
     /// Only those with a waiter.
     clients: HashMap<Arc<str>, Client>,
-    turns: u64,
+    /// The last turns given out at the back, and at the front.
+    turns: i64,
+    fronts: i64,
 }
 
 #[derive(Debug)]
 struct Client {
     waiting: usize,
     /// Its turn among all lines, for the room that models share.
-    turn: u64,
+    turn: i64,
 }
 
 #[derive(Debug, Default)]
 struct Line {
-    order: BTreeMap<u64, Arc<str>>,
+    order: BTreeMap<i64, Arc<str>>,
     /// Each client's turn in `order`, and its waiters.
-    parties: HashMap<Arc<str>, (u64, BTreeSet<Ticket>)>,
+    parties: HashMap<Arc<str>, (i64, BTreeSet<Ticket>)>,
 }
 
 impl Queue {
@@ -44,6 +46,20 @@ impl Queue {
             (turn, BTreeSet::new())
         });
         tickets.insert(ticket);
+    }
+
+    /// Puts back a waiter that was served in vain, and gives its client the next turn.
+    pub fn put_back(&mut self, lane: usize, client: &Arc<str>, ticket: Ticket) {
+        self.join(lane, client, ticket);
+        self.fronts -= 1;
+        self.clients.get_mut(client).into_iter().for_each(|client| client.turn = self.fronts);
+        if let Some(Line { order, parties }) = self.lines.get_mut(&lane)
+            && let Some((turn, _)) = parties.get_mut(client)
+        {
+            order.remove(turn);
+            *turn = self.fronts;
+            order.insert(*turn, client.clone());
+        }
     }
 
     /// Takes a waiter out. If it was `served`, its client goes to the back.
@@ -79,11 +95,11 @@ impl Queue {
     }
 
     /// The first waiter of each line, with what ranks it among the others: lowest goes first.
-    pub fn heads(&self) -> impl Iterator<Item = (u64, Ticket)> {
+    pub fn heads(&self) -> impl Iterator<Item = (i64, Ticket)> {
         self.lines.keys().filter_map(|&lane| self.head(lane))
     }
 
-    pub fn head(&self, lane: usize) -> Option<(u64, Ticket)> {
+    pub fn head(&self, lane: usize) -> Option<(i64, Ticket)> {
         let line = self.lines.get(&lane)?;
         let client = line.order.values().next()?;
         Some((self.clients.get(client)?.turn, *line.parties.get(client)?.1.first()?))

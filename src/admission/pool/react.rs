@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::shared::Topic;
 use super::{Call, Pool};
 use crate::admission::health::Rest;
 use crate::admission::limits::{Cost, Rate, next_day};
@@ -53,6 +54,7 @@ impl Pool {
         }
         self.scope(call.seat, Level::AccountModel).learned.send(call.serial, now);
         self.breaker.succeed(call.serial);
+        self.claim_sent(call);
         self.touch(call.seat);
     }
 
@@ -63,15 +65,18 @@ impl Pool {
         if health.learning {
             let learned = &mut self.scope(call.seat, Level::AccountModel).learned;
             learned.hear(call.serial, quotas, health.max_probe_interval, now);
+            if self.link.is_some() && !quotas.is_empty() {
+                self.share_quotas(call);
+            }
             self.touch(call.seat);
         }
     }
 
     pub fn answer(&mut self, call: &mut Call) {
         self.send(call);
-        for (_, _, scope) in self.scopes(call.seat) {
-            scope.rest.take_if(|rest| rest.is_ended_by(call.serial));
-        }
+        let end = |rest: &mut Option<Rest>| rest.take_if(|it| it.is_ended_by(call.serial));
+        let ended = self.scopes(call.seat).map(|(_, _, scope)| end(&mut scope.rest).is_some());
+        self.tell_rests_ended(call.seat, ended);
         let lane = &mut self.lanes[call.seat.lane];
         lane.breaker.pass_probe(call.serial);
         lane.proven = true;
@@ -98,6 +103,7 @@ impl Pool {
             self.learn(&call, outcome.verdict);
         }
         self.judge_rests(&call, outcome);
+        self.claim_settled(&call, used);
         if let (Verdict::Success, Some(usage)) = (outcome.verdict, outcome.usage) {
             self.lanes[call.seat.lane].forecast.note(call.prompt, usage);
         }
@@ -149,6 +155,17 @@ impl Pool {
             Verdict::TooLargeForTier { limit, .. } => share.learned.refuse_size(size, limit, now),
             _ => {}
         }
+        match verdict {
+            Verdict::ContextOverflow { .. } => {
+                self.tell_fleet(call.seat, Level::Model, Topic::Learned)
+            }
+            Verdict::RateLimited { .. }
+            | Verdict::QuotaUsedUp { .. }
+            | Verdict::TooLargeForTier { .. } => {
+                self.tell_fleet(call.seat, Level::AccountModel, Topic::Learned);
+            }
+            _ => {}
+        }
     }
 
     fn judge_rests(&mut self, call: &Call, outcome: Outcome) {
@@ -190,6 +207,7 @@ impl Pool {
         if health.rests {
             let rest = &mut self.scope(call.seat, level).rest;
             *rest = Some(Rest::after(rest.take(), (refusal, wait), calls, &health, now));
+            self.tell_fleet(call.seat, level, Topic::Rest);
         }
     }
 

@@ -103,7 +103,7 @@ impl Pool {
         true
     }
 
-    fn scope_id(&self, seat: Seat, level: Level) -> ScopeId {
+    pub(super) fn scope_id(&self, seat: Seat, level: Level) -> ScopeId {
         use Level::*;
         ScopeId {
             model: matches!(level, Model | KeyModel | AccountModel)

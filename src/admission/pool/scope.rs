@@ -1,6 +1,7 @@
 //! All that is known of one provider, model, key or account, or of one of them on one model.
 
 use super::overlap::Overlap;
+use super::shared::Shared;
 use crate::admission::block::{Check, both};
 use crate::admission::health::Rest;
 use crate::admission::limits::{Learned, Meter, Need, Rate};
@@ -25,6 +26,8 @@ pub struct Scope {
     /// An operator has taken it out of use.
     pub off: bool,
     pub overlap: Option<Box<Overlap>>,
+    /// Set once a fleet has told of it.
+    pub shared: Option<Box<Shared>>,
 }
 
 impl Scope {
@@ -65,10 +68,12 @@ impl Scope {
         all
     }
 
-    /// Ends its rest, and lets a call find out whether a quota is still used up.
-    pub fn wake(&mut self) {
-        self.rest = None;
+    /// Ends its rest, and lets a call find out whether a quota is still used up. Returns whether
+    /// there may have been either.
+    pub fn wake(&mut self) -> bool {
+        let held = self.rest.take().is_some() || !self.learned.is_empty();
         self.learned.forget_used_up();
+        held
     }
 }
 

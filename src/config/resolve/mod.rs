@@ -7,6 +7,7 @@ mod clients;
 mod cloud;
 mod credentials;
 mod endpoints;
+mod fleet;
 mod keys;
 mod models;
 mod network;
@@ -80,6 +81,7 @@ fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Check
     }
     let catalog = file.catalog.map(|table| catalog::resolve(&table.0, context));
     let capture = file.capture.as_ref().map(|table| capture::resolve(table, context));
+    let fleet = file.fleet.as_ref().map(|table| fleet::resolve(table, context));
     Ok(Config {
         catalog: catalog.transpose().under("catalog")?,
         server: server::resolve(&file.server, context).under("server")?,
@@ -93,6 +95,7 @@ fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Check
         providers,
         retention: file.ledger.retention,
         capture: capture.transpose().under("capture")?,
+        fleet: fleet.transpose().under("fleet")?,
         warnings: Vec::new(),
         file: None,
         inputs: Inputs::default(),

@@ -111,7 +111,9 @@ impl Config {
     pub(in crate::config) fn check_access(&self, bound: &[SocketAddr]) -> Checked<()> {
         let is_exposed = |bound: &&SocketAddr| {
             let allowed = self.server.allow_anonymous && self.server.listen.contains(bound);
-            !(allowed || self.needs_key() || bound.ip().to_canonical().is_loopback())
+            // A fleet may have the keys. Until it has given some, nobody is served.
+            let has_keys = self.needs_key() || self.fleet.is_some();
+            !(allowed || has_keys || bound.ip().to_canonical().is_loopback())
         };
         let Some(bound) = bound.iter().find(is_exposed) else { return Ok(()) };
         refuse(format!(

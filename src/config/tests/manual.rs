@@ -83,6 +83,7 @@ fn each_table_of_the_manual_has_the_keys_that_the_loader_takes() {
         ("[clients.NAME]", keys::<ClientFile>()),
         ("[ledger]", keys::<LedgerFile>()),
         ("[capture]", keys::<CaptureFile>()),
+        ("[fleet]", keys::<FleetFile>()),
     ];
     let listings = listings();
     for (title, mut taken) in tables {
@@ -117,6 +118,7 @@ const BARE: &str = "
     providers.p.keys.secret = 'made-up'
     routes.r.targets = 'p/m'
     catalog.source = 'http://127.0.0.1:1'
+    fleet.redis_url = 'redis://127.0.0.1:1'
     capture.file = 'capture.jsonl'";
 
 /// All that the config comes to, with `setting` added.

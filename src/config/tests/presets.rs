@@ -106,5 +106,5 @@ fn a_presets_pattern_and_a_users_both_apply() {
     let model = provider.model("claude-opus-4-7");
     assert_eq!((model.max_output, model.quirks.prefill), (Some(9), Some(false)));
     assert_eq!(provider.model("claude-sonnet-4-5").quirks.prefill, None);
-    assert_eq!(provider.named_models().collect::<Vec<_>>(), [&"x".into()]);
+    assert_eq!(provider.named_models().collect::<Vec<_>>(), [&std::sync::Arc::<str>::from("x")]);
 }

@@ -1,7 +1,7 @@
 //! Trades a grant for an access token (RFC 6749, and RFC 7523 for service accounts).
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
@@ -11,11 +11,13 @@ use ring::signature::RSA_PKCS1_SHA256;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
+use super::shared::{SharedGrant, Turn};
 use super::sigv4::escaped;
 use super::slot::Token;
-use super::vault::Vault;
-use crate::admission::{Failure, Verdict, scrub};
+use super::vault::{Claim, Heir, Vault};
+use crate::admission::{Failure, Peers, Verdict, scrub};
 use crate::config::{Grant, Key, Proof, Provider, ServiceAccount};
 use crate::providers::http::{self as client, Bounds, Http};
 use crate::providers::{Way, cause};
@@ -25,6 +27,8 @@ const BOUNDS: Bounds = Bounds { bytes: 256 << 10, time: Duration::from_secs(30) 
 /// The life of an assertion, and of a token that states none.
 const HOUR: Duration = Duration::from_secs(3600);
 const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
+/// How long another gateway's refresh is waited for. It may take two calls.
+const LONGEST_TURN: Duration = Duration::from_secs(75);
 const MAX_REASON_CHARS: usize = 300;
 /// Error codes that say nothing against the grant.
 const PASSING: [&str; 3] = ["temporarily_unavailable", "server_error", "slow_down"];
@@ -33,6 +37,7 @@ const PASSING: [&str; 3] = ["temporarily_unavailable", "server_error", "slow_dow
 pub struct Issuer {
     http: Arc<Http>,
     vault: Vault,
+    pub peers: OnceLock<Arc<dyn Peers>>,
 }
 
 /// One try at a token server.
@@ -52,38 +57,72 @@ struct Answer {
 
 impl Issuer {
     pub fn new(http: Arc<Http>, data_dir: &Path) -> Self {
-        Self { http, vault: Vault::new(data_dir) }
+        Self { http, vault: Vault::new(data_dir), peers: OnceLock::new() }
     }
 
-    /// A rotated refresh token is on disk before this returns.
-    pub async fn issue(&self, provider: &Provider, key: &Key) -> Result<Token, Failure> {
+    /// A rotated refresh token is on disk before this returns. In a fleet, the token may be one
+    /// that another gateway got, but never the `refused` one.
+    pub async fn issue(
+        &self,
+        provider: &Provider,
+        key: &Key,
+        refused: Option<&SecretString>,
+    ) -> Result<Token, Failure> {
         let outage = |why: &str| outage(provider, key, why);
         let grant = key.grant().ok_or_else(|| outage("it has no grant"))?;
-        let unwritable = |error| {
-            let dir = self.vault.dir.display();
-            format!("refresh tokens can't be saved in {dir}: {error}; set server.data_dir")
+        let shared = self.peers.get().and_then(|peers| SharedGrant::of(key, peers));
+        let turn = match &shared {
+            Some(shared) => Some(
+                timeout(LONGEST_TURN, shared.turn(refused))
+                    .await
+                    .map_err(|_| outage("another gateway is still refreshing it"))?,
+            ),
+            None => None,
         };
-        let claim = match &grant.proof {
+        let mut claim = match &grant.proof {
             Proof::Client { refresh_token: Some(configured), .. } => {
-                Some(self.vault.claim(configured).await.map_err(|it| outage(&unwritable(it)))?)
+                let claim = self.vault.claim(configured).await;
+                Some(claim.map_err(|error| outage(&self.unwritable(&error)))?)
             }
             _ => None,
         };
-        let refresh_token = claim.as_ref().map(|claim| &claim.token);
-        let ask = Ask { grant, refresh_token, basic: false, now: SystemTime::now() };
-        let answer = self.negotiate(provider, key, ask).await.map_err(|why| outage(&why))?;
-        if let Some((claim, rotated)) = claim.as_ref().zip(answer.text("refresh_token"))
-            && let Err(error) = self.vault.replace(claim, rotated.into()).await
-        {
-            tracing::error!(
-                "{}: a restart would lose {}: {}",
-                provider.name,
-                key.name,
-                unwritable(error)
-            );
+        if let Some((claim, shared)) = claim.as_mut().zip(shared.as_ref()) {
+            match shared.heir().filter(|heir| heir.generation > claim.latest.generation) {
+                Some(heir) => self.keep(provider, key, claim, heir).await,
+                None => shared.share_heir(&claim.latest),
+            }
         }
-        let spent = Key { secret: refresh_token.cloned(), ..key.clone() };
-        answer.token(ask.now).ok_or_else(|| answer.failure(provider, &spent))
+        let _right = match turn {
+            Some(Turn::Done(token)) => return Ok(token),
+            Some(Turn::Ours(right)) => Some(right),
+            None => None,
+        };
+        let spent = claim.as_ref().map(|claim| claim.latest.token.clone());
+        let now = SystemTime::now();
+        let ask = Ask { grant, refresh_token: spent.as_ref(), basic: false, now };
+        let answer = self.negotiate(provider, key, ask).await.map_err(|why| outage(&why))?;
+        if let Some((claim, rotated)) = claim.as_mut().zip(answer.text("refresh_token")) {
+            let generation = claim.latest.generation.saturating_add(1);
+            let heir = Heir { token: rotated.into(), generation };
+            shared.iter().for_each(|shared| shared.share_heir(&heir));
+            self.keep(provider, key, claim, heir).await;
+        }
+        let refusal = || answer.failure(provider, &Key { secret: spent, ..key.clone() });
+        let token = answer.token(now).ok_or_else(refusal)?;
+        shared.iter().for_each(|shared| shared.share_token(&token));
+        Ok(token)
+    }
+
+    async fn keep(&self, provider: &Provider, key: &Key, claim: &mut Claim, heir: Heir) {
+        if let Err(error) = self.vault.replace(claim, heir).await {
+            let why = self.unwritable(&error);
+            tracing::error!("{}: a restart would lose {}: {why}", provider.name, key.name);
+        }
+    }
+
+    fn unwritable(&self, error: &std::io::Error) -> String {
+        let dir = self.vault.dir.display();
+        format!("refresh tokens can't be saved in {dir}: {error}; set server.data_dir")
     }
 
     /// Most servers take the client's secret in the form, and some only by HTTP Basic.

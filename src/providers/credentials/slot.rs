@@ -21,6 +21,17 @@ pub struct Token {
     pub life: Duration,
 }
 
+impl Token {
+    pub fn is_usable(&self, now: SystemTime) -> bool {
+        now < self.issued + (self.life - TRAVEL_TIME.min(self.life / 10))
+    }
+
+    /// When it is to be replaced.
+    pub fn due(&self) -> SystemTime {
+        self.issued + (self.life - RENEW_AHEAD.min(self.life / 4)).max(FIRST_PAUSE)
+    }
+}
+
 /// It goes by the wall clock, which keeps running while a laptop sleeps.
 #[derive(Default)]
 pub struct Slot {
@@ -28,12 +39,13 @@ pub struct Slot {
     /// `None`: now.
     due: Option<SystemTime>,
     failures: u32,
+    /// The last token, if the provider refused it. Other gateways may still offer it.
+    pub refused: Option<SecretString>,
 }
 
 impl Slot {
     pub fn usable(&self, now: SystemTime) -> Option<&SecretString> {
-        let Token { secret, issued, life } = self.token.as_ref()?;
-        (now < *issued + (*life - TRAVEL_TIME.min(*life / 10))).then_some(secret)
+        self.token.as_ref().filter(|token| token.is_usable(now)).map(|token| &token.secret)
     }
 
     /// How long until a refresh that no request is waiting for.
@@ -42,8 +54,7 @@ impl Slot {
     }
 
     pub fn fill(&mut self, token: Token) {
-        let keep = (token.life - RENEW_AHEAD.min(token.life / 4)).max(FIRST_PAUSE);
-        *self = Self { due: Some(token.issued + keep), token: Some(token), failures: 0 };
+        *self = Self { due: Some(token.due()), token: Some(token), ..Self::default() };
     }
 
     /// A refresh failed. The old token stays in use for as long as it lasts.
@@ -55,7 +66,10 @@ impl Slot {
 
     /// Drops a token that was refused, unless it has been replaced already.
     pub fn discard(&mut self, refused: &SecretString) {
-        self.token.take_if(|token| token.secret.expose_secret() == refused.expose_secret());
+        let is_it = |token: &mut Token| token.secret.expose_secret() == refused.expose_secret();
+        if let Some(token) = self.token.take_if(is_it) {
+            self.refused = Some(token.secret);
+        }
     }
 }
 

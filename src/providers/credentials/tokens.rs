@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::grant::{self, Issuer};
 use super::slot::{Slot, Token};
-use crate::admission::{Failure, Verdict};
+use crate::admission::{Failure, Peers, Verdict};
 use crate::config::{Config, Key, Provider};
 use crate::providers::http::Http;
 
@@ -37,6 +37,11 @@ struct Entry {
 impl Tokens {
     pub fn new(http: Arc<Http>, data_dir: &Path) -> Arc<Self> {
         Arc::new(Self { issuer: Issuer::new(http, data_dir), entries: Mutex::default() })
+    }
+
+    /// Takes turns with other gateways from now on.
+    pub fn join(&self, peers: Arc<dyn Peers>) {
+        _ = self.issuer.peers.set(peers);
     }
 
     /// `key` with its access token as its secret, so that this is sent and scrubbed like any other.
@@ -109,11 +114,12 @@ impl Tokens {
         provider: &Arc<Provider>,
         key: &Arc<Key>,
     ) -> Flight {
+        let refused = entry.slot.refused.clone();
         let start = || {
             let (land, flight) = watch::channel(None);
             let (tokens, provider, key) = (self.clone(), provider.clone(), key.clone());
             tokio::spawn(async move {
-                let outcome = tokens.issuer.issue(&provider, &key).await;
+                let outcome = tokens.issuer.issue(&provider, &key, refused.as_ref()).await;
                 tokens.note(&key, &outcome);
                 land.send_replace(Some(outcome.map(|token| token.secret)));
             });

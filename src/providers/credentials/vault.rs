@@ -14,13 +14,20 @@ use tokio::task::spawn_blocking;
 pub struct Vault {
     pub dir: PathBuf,
     /// Tokens that the disk had no room for. They are newer than their files.
-    unsaved: Mutex<HashMap<PathBuf, SecretString>>,
+    unsaved: Mutex<HashMap<PathBuf, Heir>>,
+}
+
+/// A refresh token, and how many came before it in its line.
+#[derive(Clone)]
+pub struct Heir {
+    pub token: SecretString,
+    pub generation: u64,
 }
 
 /// The sole right to spend one refresh token, among all processes with this data folder.
 pub struct Claim {
     /// The latest in its line.
-    pub token: SecretString,
+    pub latest: Heir,
     file: PathBuf,
     _lock: File,
 }
@@ -41,19 +48,21 @@ impl Vault {
         })
         .await??;
         let latest = self.unsaved.lock().get(&file).cloned().or(saved);
-        Ok(Claim { token: latest.unwrap_or_else(|| configured.clone()), file, _lock: lock })
+        let first = || Heir { token: configured.clone(), generation: 0 };
+        Ok(Claim { latest: latest.unwrap_or_else(first), file, _lock: lock })
     }
 
-    pub async fn replace(&self, claim: &Claim, token: SecretString) -> io::Result<()> {
-        self.unsaved.lock().insert(claim.file.clone(), token.clone());
+    pub async fn replace(&self, claim: &mut Claim, heir: Heir) -> io::Result<()> {
+        claim.latest = heir.clone();
+        self.unsaved.lock().insert(claim.file.clone(), heir.clone());
         let file = claim.file.clone();
-        spawn_blocking(move || write(&file, &token)).await??;
+        spawn_blocking(move || write(&file, &heir)).await??;
         self.unsaved.lock().remove(&claim.file);
         Ok(())
     }
 }
 
-fn lock_and_read(dir: &Path, file: &Path) -> io::Result<(File, Option<SecretString>)> {
+fn lock_and_read(dir: &Path, file: &Path) -> io::Result<(File, Option<Heir>)> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     let lock = create_private(&file.with_extension("lock"))?;
     lock.lock()?;
@@ -61,14 +70,16 @@ fn lock_and_read(dir: &Path, file: &Path) -> io::Result<(File, Option<SecretStri
         Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
         read => read?,
     };
-    Ok((lock, Some(saved.trim()).filter(|token| !token.is_empty()).map(SecretString::from)))
+    let (token, generation) = saved.trim().split_once('\n').unwrap_or((saved.trim(), ""));
+    let generation = generation.parse().unwrap_or(1);
+    Ok((lock, (!token.is_empty()).then(|| Heir { token: token.into(), generation })))
 }
 
 /// A crash leaves the old token or the new one, and never a part.
-fn write(file: &Path, token: &SecretString) -> io::Result<()> {
+fn write(file: &Path, Heir { token, generation }: &Heir) -> io::Result<()> {
     let draft = file.with_extension("new");
     let mut out = create_private(&draft)?;
-    out.write_all(token.expose_secret().as_bytes())?;
+    out.write_all(format!("{}\n{generation}\n", token.expose_secret()).as_bytes())?;
     out.sync_all()?;
     fs::rename(draft, file)?;
     file.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())

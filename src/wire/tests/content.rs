@@ -70,10 +70,7 @@ fn c4_media_takes_the_targets_form_or_is_refused() {
     let anthropic = json!({"messages": [user([document, image])]});
     assert_eq!(send(Chat, &chat, &to(Anthropic)).body["messages"], anthropic["messages"]);
     assert_eq!(send(Anthropic, &anthropic, &to(Chat)).body["messages"], chat["messages"]);
-    assert_eq!(
-        try_send(Chat, &chat, &to(Ollama)).unwrap_err().param.unwrap(),
-        "document file".into()
-    );
+    assert_eq!(&*try_send(Chat, &chat, &to(Ollama)).unwrap_err().param.unwrap(), "document file");
 
     let image = |kind: &str| {
         let part =
@@ -81,7 +78,7 @@ fn c4_media_takes_the_targets_form_or_is_refused() {
         try_send(Chat, &json!({"messages": [user([part])]}), &to(Anthropic))
     };
     assert!(image("image/jpg").unwrap().text.contains("image/jpeg"));
-    assert_eq!(image("image/heic").unwrap_err().param.unwrap(), "image/heic".into());
+    assert_eq!(&*image("image/heic").unwrap_err().param.unwrap(), "image/heic");
 }
 
 #[test]

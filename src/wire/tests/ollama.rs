@@ -85,7 +85,7 @@ fn generate_is_one_turn_and_raw_prompts_go_only_to_ollama() {
             .unwrap();
     assert_eq!(sent.prompt.said, [Said::System("s".into()), Said::User("p".into())]);
     let raw = r#"{"model":"model-1","prompt":"p","raw":true}"#;
-    assert_eq!(post("/api/generate", raw, &to(Chat)).unwrap_err().param.unwrap(), "raw".into());
+    assert_eq!(&*post("/api/generate", raw, &to(Chat)).unwrap_err().param.unwrap(), "raw");
     assert_eq!(post("/api/generate", raw, &to(Ollama)).unwrap().text, raw);
 
     let client = endpoint("/api/generate").client;

@@ -1,0 +1,51 @@
+//! How much other gateways have taken, for limits that a provider's headers tell of.
+
+use serde::{Deserialize, Serialize};
+
+use super::Cost;
+use crate::admission::{Count, Tally, Unit};
+
+const UNITS: [Unit; 4] = [Unit::Requests, Unit::Tokens, Unit::InputTokens, Unit::OutputTokens];
+
+/// An amount of each unit.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Reading([u64; 4]);
+
+impl Reading {
+    fn from_fn(amount: impl FnMut(Unit) -> u64) -> Self {
+        Self(UNITS.map(amount))
+    }
+
+    pub fn of(self, unit: Unit) -> u64 {
+        self.0[unit as usize]
+    }
+
+    pub fn plus(self, cost: Cost) -> Self {
+        Self::from_fn(|unit| self.of(unit).saturating_add(cost.of(unit)))
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        Self::from_fn(|unit| self.of(unit).saturating_sub(earlier.of(unit)))
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Odometer {
+    /// What the whole fleet has sent.
+    pub all: Reading,
+    /// What the others have sent since this gateway began to follow it.
+    pub others: Reading,
+    followed: bool,
+}
+
+impl Odometer {
+    /// Takes on the fleet's sums, and says what the others have added.
+    pub fn follow(&mut self, tally: &Tally) -> Reading {
+        let sum = |unit| tally.sums(Count::Odometer(unit)).into_iter().flatten().map(|it| it.1);
+        let all = Reading::from_fn(|unit| sum(unit).sum());
+        let added = if self.followed { all.since(self.all) } else { Reading::default() };
+        let others = Reading::from_fn(|unit| self.others.of(unit).saturating_add(added.of(unit)));
+        *self = Self { all, others, followed: true };
+        added
+    }
+}

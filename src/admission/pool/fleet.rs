@@ -1,0 +1,148 @@
+//! A pool in a fleet: it claims the room that it has found, and trades news with the others.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use super::shared::Topic;
+use super::{Call, Pool, ScopeId, Seat, Ticket, origin};
+use crate::admission::gate::Gate;
+use crate::admission::limits::{Cost, Reading};
+use crate::admission::{ClaimId, Count, Level, Peers};
+
+const PREFIX: &str = "provider:";
+const LEVELS: [Level; 6] = [
+    Level::Provider,
+    Level::Model,
+    Level::Account,
+    Level::Key,
+    Level::AccountModel,
+    Level::KeyModel,
+];
+
+pub struct Link {
+    pub peers: Arc<dyn Peers>,
+    /// The way back in, for a claim's answer.
+    pub gate: Weak<Gate>,
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("Link")
+    }
+}
+
+/// A call's standing with the fleet.
+#[derive(Debug)]
+pub struct Claimed {
+    pub id: ClaimId,
+    /// What others had taken of its learned quotas when it was sent.
+    others: Reading,
+}
+
+fn scope_name(provider: &str, id: &ScopeId) -> String {
+    format!("{PREFIX}{}", serde_json::json!([provider, id]))
+}
+
+/// The provider and the scope that a name stands for.
+pub fn read_scope_name(name: &str) -> Option<(Arc<str>, ScopeId)> {
+    serde_json::from_str(name.strip_prefix(PREFIX)?).ok()
+}
+
+impl Pool {
+    /// Goes by the fleet from now on, and offers it the counts so far.
+    pub fn join(&mut self, link: Link) {
+        let provider = self.provider.name.clone();
+        self.each_scope(|id, scope| scope.meter.offer(&*link.peers, &scope_name(&provider, &id)));
+        self.link = Some(link);
+    }
+
+    /// Claims a call's room, unless it is under no shared limit. Returns whether it did.
+    pub(super) fn claim(&mut self, call: &mut Call, ticket: Ticket) -> bool {
+        let Some(Link { peers, gate }) = &self.link else { return false };
+        let (peers, gate, now) = (peers.clone(), gate.clone(), self.now);
+        let reset = call.provider.reset.as_ref();
+        let scopes = self.scopes(call.seat);
+        let parts = scopes.map(|(level, it, scope)| (level, scope.part(it, call.cost, reset, now)));
+        let named =
+            parts.into_iter().filter(|(_, part)| !part.is_empty()).map(|(level, mut it)| {
+                it.scope = scope_name(&self.provider.name, &self.scope_id(call.seat, level));
+                it
+            });
+        let parts: Vec<_> = named.collect();
+        if parts.is_empty() {
+            return false;
+        }
+        let serial = call.serial;
+        let answer = move |granted| {
+            gate.upgrade().inspect(|it| it.change_now(|pool| pool.decide(ticket, serial, granted)));
+        };
+        let id = peers.claim(parts, Box::new(answer));
+        call.claimed = Some(Box::new(Claimed { id, others: Reading::default() }));
+        true
+    }
+
+    pub(super) fn claim_sent(&mut self, call: &mut Call) {
+        let Some((link, claimed)) = self.link.as_ref().zip(call.claimed.as_mut()) else { return };
+        link.peers.sent(claimed.id);
+        claimed.others = self.scope(call.seat, Level::AccountModel).count_sent(call.cost);
+    }
+
+    /// A reply has said what was left when its call arrived, which others have since drawn on.
+    pub(super) fn share_quotas(&mut self, call: &Call) {
+        if let Some((claimed, sent)) = call.claimed.as_ref().zip(call.sent) {
+            self.scope(call.seat, Level::AccountModel).count_others_since(claimed.others, sent);
+        }
+        self.tell_fleet(call.seat, Level::AccountModel, Topic::Learned);
+    }
+
+    pub(super) fn claim_settled(&self, call: &Call, used: Cost) {
+        if let Some((link, claimed)) = self.link.as_ref().zip(call.claimed.as_ref()) {
+            link.peers.settle(claimed.id, &|count| used.counted(count));
+        }
+    }
+
+    /// Tells of each scope of `seat` that `ended` marks, in the order of [`Pool::scopes`].
+    pub(super) fn tell_rests_ended(&mut self, seat: Seat, ended: [bool; 6]) {
+        for (level, _) in LEVELS.into_iter().zip(ended).filter(|(_, ended)| *ended) {
+            self.tell_fleet(seat, level, Topic::Rest);
+        }
+    }
+
+    pub(super) fn tell_fleet(&mut self, seat: Seat, level: Level, topic: Topic) {
+        let Some(peers) = self.link.as_ref().map(|link| link.peers.clone()) else { return };
+        let (id, origin, now) = (self.scope_id(seat, level), origin(&self.provider), self.now);
+        let scope = self.find_scope(&id);
+        if let Some(news) = scope.and_then(|scope| scope.news(topic, origin, peers.skew(), now)) {
+            peers.tell(&scope_name(&self.provider.name, &id), news);
+        }
+    }
+
+    /// Takes on how a scope stands in the fleet.
+    pub fn follow(&mut self, name: &str, id: &ScopeId) {
+        let Some(peers) = self.link.as_ref().map(|link| link.peers.clone()) else { return };
+        let (origin, latest, now) = (origin(&self.provider), self.serial, self.now);
+        let health = self.provider.health;
+        let Some((tally, scope)) = peers.tally(name).zip(self.find_scope(id)) else { return };
+        scope.follow(&tally);
+        scope.read_notes(&tally, &health, (origin, peers.skew(), latest), now);
+        if let Some(lane) = id.model.as_ref().map(|model| self.lane(model)) {
+            self.lanes[lane].proven = true;
+        }
+        self.heard.insert(id.clone());
+        let account = id.account.as_ref().and_then(|id| self.by_account.get(id));
+        let key = id.key.and_then(|key| self.by_fingerprint.get(&key));
+        let of_account = account.into_iter().flat_map(|&account| &self.accounts[account].keys);
+        for &key in of_account.chain(key) {
+            for lane in self.keys[key].parked_in.drain(..) {
+                self.lanes[lane].rota.recall(key);
+            }
+        }
+    }
+}
+
+impl Cost {
+    /// What it comes to in a count that is corrected once a call is over.
+    pub(super) fn counted(self, count: Count) -> Option<u64> {
+        if let Count::Window(unit, _) = count { Some(self.of(unit)) } else { None }
+    }
+}

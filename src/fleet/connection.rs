@@ -1,0 +1,114 @@
+//! The one connection to the server, which carries the script's calls and what it publishes.
+
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+use redis::{
+    AsyncConnectionConfig, Client, ConnectionInfo, IntoConnectionInfo, ProtocolVersion, PushInfo,
+    PushKind, RedisError, RedisResult, Script, TlsCertificates,
+};
+use secrecy::ExposeSecret;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use super::protocol::Reply;
+use crate::config;
+
+/// The least time that connecting is given, since it takes several round trips.
+const CONNECT: Duration = Duration::from_secs(2);
+/// A message that finds no room is made up for by the next beat.
+const MOST_MESSAGES: usize = 1024;
+
+pub struct Connection {
+    server: MultiplexedConnection,
+    script: Script,
+    prefix: String,
+    channel: String,
+    pub settings: config::Fleet,
+    /// A scope's state, or nothing as a call for a beat.
+    pub messages: mpsc::Receiver<String>,
+}
+
+impl Connection {
+    /// Errors here are fit to be shown.
+    pub async fn open(settings: config::Fleet) -> Result<Self, String> {
+        within(settings.timeout.max(CONNECT), &settings, Self::connect(settings.clone())).await
+    }
+
+    async fn connect(settings: config::Fleet) -> RedisResult<Self> {
+        let info = connection_info(&settings)?;
+        let prefix = format!("{}:", settings.name);
+        // A server's databases share their channels.
+        let channel = format!("{prefix}{}", info.redis_settings().db());
+        let client = match &settings.ca {
+            Some(pem) => {
+                let root_cert = Some(pem.clone().into_bytes());
+                Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert })
+            }
+            None => Client::open(info),
+        };
+        let (publish, messages) = mpsc::channel(MOST_MESSAGES);
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(None)
+            .set_response_timeout(None)
+            .set_push_sender(move |push| {
+                message(push).into_iter().for_each(|text| _ = publish.try_send(text));
+                Ok::<(), ()>(())
+            });
+        let mut server = client?.get_multiplexed_async_connection_with_config(&config).await?;
+        server.subscribe(&channel).await?;
+        let script = Script::new(include_str!("exchange.lua"));
+        script.load_async(&mut server).await?;
+        Ok(Self { server, script, prefix, channel, settings, messages })
+    }
+
+    /// The server's time, in microseconds.
+    pub async fn time(&mut self) -> Result<u64, String> {
+        let command = redis::cmd("TIME");
+        let asked = command.query_async::<(u64, u64)>(&mut self.server);
+        let (seconds, micros) = within(self.settings.timeout, &self.settings, asked).await?;
+        Ok(seconds.saturating_mul(1_000_000).saturating_add(micros))
+    }
+
+    pub async fn exchange(&mut self, batch: &str) -> Result<Reply, String> {
+        let mut call = self.script.key(&self.prefix);
+        call.arg(&self.channel).arg(batch);
+        within(self.settings.timeout, &self.settings, call.invoke_async(&mut self.server)).await
+    }
+}
+
+fn connection_info(settings: &config::Fleet) -> RedisResult<ConnectionInfo> {
+    let info = settings.url.expose_secret().into_connection_info()?;
+    // Only RESP3 takes commands on a connection that has subscribed.
+    let redis = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+    Ok(info.set_redis_settings(redis).set_tcp_settings(TcpSettings::default().set_nodelay(true)))
+}
+
+fn message(push: PushInfo) -> Option<String> {
+    match push.kind {
+        PushKind::Message => redis::from_redis_value(push.data.into_iter().nth(1)?).ok(),
+        PushKind::Disconnection => Some(String::new()),
+        _ => None,
+    }
+}
+
+async fn within<T>(
+    time: Duration,
+    settings: &config::Fleet,
+    work: impl Future<Output = RedisResult<T>>,
+) -> Result<T, String> {
+    let done = timeout(time, work).await.map_err(|_| format!("no answer within {time:?}"))?;
+    done.map_err(|error| without_password(&error, settings))
+}
+
+/// A server that doesn't know a command quotes its arguments, or only their start.
+fn without_password(error: &RedisError, settings: &config::Fleet) -> String {
+    let text = error.to_string();
+    let text = text.split(", with args").next().unwrap_or_default().replace(char::is_control, " ");
+    let info = connection_info(settings).ok();
+    match info.as_ref().and_then(|info| info.redis_settings().password()) {
+        Some(password) if !password.is_empty() => text.replace(password, "[password]"),
+        _ => text,
+    }
+}

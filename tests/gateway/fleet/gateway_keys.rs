@@ -1,0 +1,77 @@
+//! A gateway key that is made or revoked on one gateway is so on all.
+
+use serde_json::json;
+
+use super::*;
+
+fn create(gateway: &Gateway, name: &str) -> String {
+    gateway.setup.command(&["keys", "create", name, "--rpd", "4"]).unwrap().trim().to_owned()
+}
+
+fn status_with(gateway: &Gateway, key: &str) -> u16 {
+    gateway.ask(Chat).key(key).get("/v1/models").send().status
+}
+
+#[track_caller]
+fn wait_until(gateways: &[Gateway], key: &str, status: u16) {
+    for gateway in gateways {
+        // A gateway that has heard of no key yet takes any.
+        let is_locked = || status_with(gateway, "kw_unknown") == 401;
+        wait_for("a key's change", || {
+            (is_locked() && status_with(gateway, key) == status).then_some(())
+        });
+    }
+}
+
+#[test]
+fn a_key_works_everywhere_under_one_limit_until_it_is_revoked() {
+    let Some(valkey) = Valkey::running() else { return };
+    let provider = Provider::healthy(Chat);
+    let site = Site::fleet(&valkey, &[&provider], "");
+    let key = create(&site.gateways[0], "app");
+    wait_until(&site.gateways, &key, 200);
+    let statuses = [0, 1, 2, 0, 1, 2].map(|at| site.gateways[at].ask(Chat).key(&key).send().status);
+    assert_eq!(statuses, [200, 200, 200, 200, 429, 429]);
+
+    let names: Vec<String> = valkey.ask(&["KEYS", "keyweir:*:*"]);
+    assert!(names.iter().any(|name| name.starts_with("keyweir:key:")));
+    names.iter().for_each(|name| assert_lacks(&valkey.ask::<String>(&["GET", name]), &key[3..20]));
+
+    assert!(site.gateways[2].act("/api/keys/revoke", json!({"name": "app"})).send().status < 300);
+    let next = create(&site.gateways[2], "app");
+    wait_until(&site.gateways, &key, 401);
+    wait_until(&site.gateways, &next, 200);
+}
+
+#[test]
+fn keys_and_revocations_outlast_an_outage_and_reach_a_new_gateway() {
+    let Some(mut valkey) = Valkey::running() else { return };
+    let provider = Provider::healthy(Chat);
+    let site = Site::fleet(&valkey, &[&provider], "");
+    let [kept, revoked] = ["kept", "revoked"].map(|name| create(&site.gateways[0], name));
+    wait_until(&site.gateways, &revoked, 200);
+    valkey.kill();
+    site.wait_for_status("/fleet/joined", false);
+    site.gateways[1].setup.command(&["keys", "revoke", "revoked"]).unwrap();
+    let late = create(&site.gateways[2], "late");
+    wait_until(&site.gateways, &kept, 200);
+    valkey.start();
+    wait_until(&site.gateways, &revoked, 401);
+    wait_until(&site.gateways, &late, 200);
+    let new = member(&valkey, &[&provider]).start();
+    assert_eq!([&kept, &revoked, &late].map(|key| status_with(&new, key)), [200, 401, 200]);
+}
+
+#[test]
+fn two_keys_of_one_name_stay_apart_until_one_is_revoked() {
+    let Some(mut valkey) = Valkey::stopped() else { return };
+    let provider = Provider::healthy(Chat);
+    let gateways = [(); 2].map(|()| member(&valkey, &[&provider]).start());
+    let keys = gateways.each_ref().map(|gateway| create(gateway, "app"));
+    valkey.start();
+    gateways[0].wait_for_log("a different key of this name", 1);
+    assert_eq!(keys.each_ref().map(|key| status_with(&gateways[0], key)), [200, 401]);
+    gateways[0].setup.command(&["keys", "revoke", "app"]).unwrap();
+    wait_until(&gateways, &keys[1], 200);
+    wait_until(&gateways, &keys[0], 401);
+}
