@@ -80,6 +80,8 @@ impl Service {
             .initial_window_size(H2_STREAM_WINDOW)
             .initial_connection_window_size(H2_CONNECTION_WINDOW)
             .max_concurrent_streams(H2_STREAMS);
+        proxy.server_options.get_or_insert_default().h2_idle_timeout =
+            Some(gateway.config.current().timeouts.client_idle);
         let (connections, hang_up, end) = Default::default();
         let (gateway, proxy) = (gateway.clone(), Arc::new(proxy));
         let shared = Arc::new(Shared { gateway, proxy, connections, hang_up, end });

@@ -51,6 +51,10 @@ impl Head {
         self.size > 0
     }
 
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
     pub fn add(&mut self, bytes: &[u8]) {
         if !self.has_begun() {
             self.since = None;

@@ -15,29 +15,43 @@ use pingora::protocols::{
 };
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::{Connection, READING_HEAD, SERVED};
+use super::{Connection, READING_HEAD, READING_PREFACE, SERVED, SERVING};
 use crate::wire::Fault;
+
+/// The size of what a client of HTTP/2 sends first.
+const PREFACE: usize = 24;
 
 impl Connection {
     fn poll_head(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<Result<()>> {
-        if let Err(fault) = self.head.check_size() {
-            return self.refuse(fault);
+        let fault = match self.head.check_size() {
+            Ok(()) => ready!(self.poll_in_time(cx, buffer))?,
+            Err(fault) => Some(fault),
+        };
+        let Some(fault) = fault else { return Poll::Ready(Ok(())) };
+        self.refusal = Some(fault);
+        Poll::Ready(Err(ErrorKind::InvalidData.into()))
+    }
+
+    fn poll_preface(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<Result<()>> {
+        ready!(self.poll_in_time(cx, buffer))?;
+        if self.head.size() >= PREFACE && !self.is_standing() {
+            *self.phase.get_mut() = SERVING;
         }
+        Poll::Ready(Ok(()))
+    }
+
+    /// When the head's time is up, this reads nothing, which stands for the end of the stream.
+    fn poll_in_time(
+        &mut self,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<Result<Option<Fault>>> {
         let before = buffer.filled().len();
         if Pin::new(&mut self.stream).poll_read(cx, buffer)?.is_ready() {
             self.head.add(&buffer.filled()[before..]);
-            return Poll::Ready(Ok(()));
+            return Poll::Ready(Ok(None));
         }
-        match ready!(self.head.poll_deadline(cx)) {
-            Some(fault) => self.refuse(fault),
-            // Reads as the end of the stream.
-            None => Poll::Ready(Ok(())),
-        }
-    }
-
-    fn refuse(&mut self, fault: Fault) -> Poll<Result<()>> {
-        self.refusal = Some(fault);
-        Poll::Ready(Err(ErrorKind::InvalidData.into()))
+        self.head.poll_deadline(cx).map(Ok)
     }
 }
 
@@ -53,6 +67,7 @@ impl AsyncRead for Connection {
                 *self.phase.get_mut() = READING_HEAD;
                 self.head.await_next();
             }
+            READING_PREFACE => return self.poll_preface(cx, buffer),
             _ => return Pin::new(&mut self.stream).poll_read(cx, buffer),
         }
         self.poll_head(cx, buffer)
@@ -133,10 +148,11 @@ impl GetSocketDigest for Connection {
     }
 }
 
-/// Nothing reads a client's timings, and Pingora would copy them for every request.
+/// A request over HTTP/2 sees nothing of its connection but the digest. Nobody reads a client's
+/// timings there, so an entry among them marks a connection that is over the limit.
 impl GetTimingDigest for Connection {
     fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
-        Vec::new()
+        if self.is_standing() { vec![None] } else { Vec::new() }
     }
 }
 

@@ -1,7 +1,7 @@
 //! A client's connection, under the limits that apply before Pingora has a request to show.
 //!
 //! Pingora would read a megabyte of head for as long as that takes, refuse it without a word, and
-//! reset a client that is still sending. HTTP/2 has limits of its own, and is only counted.
+//! reset a client that is still sending. HTTP/2 has limits of its own, after its preface.
 
 mod farewell;
 mod head;
@@ -24,6 +24,8 @@ const SERVING: u8 = 1;
 const SERVED: u8 = 2;
 /// A request was answered before all of its body had arrived.
 const CUT_SHORT: u8 = 3;
+/// HTTP/2 is yet to begin. A connection that is over the limit stays so, until its time is up.
+const READING_PREFACE: u8 = 4;
 
 pub struct Connection {
     stream: Stream,
@@ -44,7 +46,7 @@ impl Connection {
         let is_h2 = matches!(stream.selected_alpn_proto(), Some(ALPN::H2));
         Some(Box::new(Self {
             stream,
-            phase: AtomicU8::new(if is_h2 { SERVING } else { READING_HEAD }),
+            phase: AtomicU8::new(if is_h2 { READING_PREFACE } else { READING_HEAD }),
             head: Head::new(&config.timeouts, seat.is_standing),
             seat: Some(seat),
             refusal: None,
@@ -53,10 +55,10 @@ impl Connection {
 
     /// Notes that a request's head is complete. Returns whether its connection is over the limit.
     pub fn begin_request(session: &Session) -> bool {
-        Self::of(session).is_some_and(|connection| {
+        if let Some(connection) = Self::of(session) {
             connection.phase.store(SERVING, Relaxed);
-            connection.seat.as_ref().is_some_and(|seat| seat.is_standing)
-        })
+        }
+        session.digest().is_some_and(|digest| !digest.timing_digest.is_empty())
     }
 
     /// Notes that a request has its answer.
@@ -72,6 +74,10 @@ impl Connection {
     /// `None` for HTTP/2.
     fn of(session: &Session) -> Option<&Self> {
         session.stream()?.as_ref().as_any().downcast_ref()
+    }
+
+    fn is_standing(&self) -> bool {
+        self.seat.as_ref().is_some_and(|seat| seat.is_standing)
     }
 
     /// Whether what Pingora writes now would be its answer to a head that it can't use.
