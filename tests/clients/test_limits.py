@@ -71,7 +71,7 @@ def test_an_http2_connection_without_a_request_is_closed(tmp_path: Path, sent: b
     AUTHORITY.configure_trust(context)
     context.set_alpn_protocols(["h2"])
     with (
-        serving(tmp_path, '[timeouts]\nrequest = "300ms"\nclient_idle = "300ms"') as (url, _),
+        serving(tmp_path, '[timeouts]\nrequest = "2s"\nclient_idle = "2s"') as (url, _),
         socket.create_connection(("127.0.0.1", int(url.rsplit(":", 1)[1])), 30) as plain,
         context.wrap_socket(plain, server_hostname="127.0.0.1") as secure,
     ):

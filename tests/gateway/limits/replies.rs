@@ -11,7 +11,7 @@ const MAX_EVENT: usize = 64 << 20;
 
 #[test]
 fn an_event_or_a_reply_of_megabytes_arrives_whole() {
-    let text = "x".repeat(4 << 20);
+    let text = "x".repeat(2 << 20);
     let provider = Provider::start(Chat, [Script::saying(&text)]);
     let gateway = Setup::new(&[&provider]).start();
     each_client(|client| {

@@ -98,13 +98,13 @@ fn a_trickle_does_not_stretch_the_time_to_send() {
 fn an_idle_connection_is_closed_and_a_busy_one_is_not() {
     let gate = Gate::default();
     let provider = Provider::start(Chat, [Script::begun().wait(&gate).text(TAIL).done()]);
-    let config = "timeouts = { client_idle = '1s', request = '1s' }";
+    let config = "timeouts = { client_idle = '3s', request = '3s' }";
     let gateway = Setup::new(&[&provider]).with(config).start();
     let mut busy = gateway.ask(Chat).streamed().start();
     busy.read_until(HEAD, 1);
     let began = std::time::Instant::now();
     gateway.ask(Chat).connect().wait_for_close();
-    assert!(began.elapsed() >= Duration::from_secs(1));
+    assert!(began.elapsed() >= Duration::from_secs(3));
     gate.open();
     busy.finish().assert_answered();
     gateway.ask(Chat).send_on(&mut busy).assert_answered();

@@ -117,7 +117,10 @@ fn a_folder_of_each_version_opens_with_all_that_it_holds() {
         gateway.signal(Signal::SIGTERM);
         assert!(gateway.wait_for_exit().success());
         let rows = gateway.setup.command(&["usage", "export"]).unwrap();
-        assert_eq!(rows.matches(r#""status":200"#).count(), if version >= 3 { 3 } else { 1 });
+        assert_eq!(
+            rows.lines().filter(|row| row.contains(r#""cost_usd":0.025"#)).count(),
+            if version >= 3 { 3 } else { 1 }
+        );
         assert_eq!(schema(&gateway.setup), schema(&fresh));
     });
 }
