@@ -40,7 +40,8 @@ fn assignment(line: &str) -> Option<(&str, &str)> {
         _ => return None,
     };
     let name = name.strip_prefix("$env:").unwrap_or(name);
-    name.chars().all(|c| c.is_alphanumeric() || "_.-".contains(c)).then_some((name, value))
+    let is_legal = name.chars().all(|c| c.is_alphanumeric() || "_.-".contains(c));
+    (is_legal && !name.is_empty()).then_some((name, value))
 }
 
 /// For a value that opens a quote: what will close it, and the text after the opening.

@@ -58,6 +58,7 @@ fn dotenv_values_read_as_people_mean_them() {
 #[test]
 fn a_fault_names_its_variable_and_line_but_no_value() {
     for (text, expected) in [
+        ("$env:=hunter2", ".env:1:1: expected NAME=value"),
         ("A=1\nhunter2", ".env:2:1: expected NAME=value"),
         ("A=\"hunter2\nB=1", ".env:1:1: this value's quote is never closed"),
         ("A=1\nX_API_BASE=ftp://hunter2", ".env:2:1: X_API_BASE: expected a URL"),

@@ -197,6 +197,7 @@ impl Output {
         self.keeper.iter_mut().for_each(|keeper| keeper.note(&event));
         match event {
             Event::Text(text) => translation.text(text, out),
+            Event::Call { name, .. } if name.is_empty() => progress.fail(ReplyError::NamelessCall),
             Event::Call { id, name } => {
                 let (name, freeform) = self.aliases.original(name);
                 let id = translation.call_id(id, self.audience.client);

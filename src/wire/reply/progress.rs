@@ -21,6 +21,8 @@ pub enum ReplyError {
     Damaged,
     #[error("sent an unreadable event inside a tool call")]
     BrokenCall,
+    #[error("sent a tool call that names no tool")]
+    NamelessCall,
     #[error("sent a reply or an event that is too large to hold")]
     TooLarge,
     #[error("began the answer anew instead of continuing it")]

@@ -48,6 +48,15 @@ fn lift_cache_marker(part: &mut Part<'_>) {
     }
 }
 
+/// Whose a part is, whoever's message it stands in. Some clients put a result beside its call.
+fn speaker(part: &Part<'_>, stated: Role) -> Role {
+    match part.content {
+        Content::Result(_) => Role::User,
+        Content::Call(_) | Content::Reasoning(_) => Role::Assistant,
+        Content::Text(_) | Content::Media(_) => stated,
+    }
+}
+
 struct History<'a> {
     done: Vec<Message<'a>>,
     /// The calls of the last assistant message, and the results found for them.
@@ -76,6 +85,11 @@ impl<'a> History<'a> {
     fn add(&mut self, mut message: Message<'a>) -> Result<(), Fault> {
         if message.parts.is_empty() {
             return Ok(());
+        }
+        if message.parts.iter().any(|part| speaker(part, message.role) != message.role) {
+            return message.parts.into_iter().try_for_each(|part| {
+                self.add(Message { role: speaker(&part, message.role), parts: vec![part] })
+            });
         }
         if message.role == Role::Assistant {
             if self.answered {

@@ -6,6 +6,7 @@ use super::formats::Said;
 use super::kit::*;
 use super::samples::*;
 use crate::wire::Format::{self, Anthropic, Chat};
+use crate::wire::ReplyError;
 
 fn expect_calls(provider: Format, body: &str, expected: &[(&str, Value)]) {
     for_every_client(provider, body, |_, answer| {
@@ -236,4 +237,20 @@ fn t17_numbers_keep_their_digits() {
             assert_eq!(answer.calls[0].arguments, arguments);
         },
     );
+}
+
+#[test]
+fn a_call_that_names_no_tool_is_never_translated() {
+    let nameless = json!({"type": "tool_use", "id": "a", "input": {"n": 1}});
+    let bodies = [
+        (Chat, chat_stream(&[begins(0, "a", "", r#"{"n":1}"#)], "tool_calls")),
+        (Anthropic, message(json!([nameless]), Some("tool_use"), tokens(1, 1)).to_string()),
+    ];
+    for (provider, body) in bodies {
+        for (client, stream, _) in ways(provider) {
+            let mut replay = Replay { relays: false, ..Replay::new(audience(client, stream)) };
+            assert_eq!(replay.attempt(provider, [&body]), Err(ReplyError::NamelessCall));
+            assert_eq!(replay.written, "", "another attempt must still be possible");
+        }
+    }
 }

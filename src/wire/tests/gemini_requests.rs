@@ -203,3 +203,14 @@ fn c8_r1_a_splice_lowers_the_limit_and_takes_out_refused_signatures() {
     let sent = send(Gemini, &signed, &Destination { max_output: Some(100), omit, ..to(Gemini) });
     assert_eq!(sent.body, body(100, json!({"text": "a"}), "skip_thought_signature_validator"));
 }
+
+#[test]
+fn a_result_in_the_models_own_turn_answers_its_call() {
+    let parts = json!([call("read", json!({})), result("read", "42"), {"text": "So"}]);
+    let contents = json!([{"parts": [{"text": "Hi"}]}, {"role": "model", "parts": parts}]);
+    for provider in others(Gemini).chain([Format::Bedrock]) {
+        let said = send(Gemini, &json!({"contents": contents}), &to(provider)).prompt.said;
+        let (call, result) = (Said::Call("read".into(), json!({})), Said::Result(0, "42".into()));
+        assert_eq!(said[1..4], [call, result, Said::Assistant("So".into())]);
+    }
+}
