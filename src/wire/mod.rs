@@ -38,5 +38,13 @@ pub use reply::{Audience, Output, ReplyError, ReplyReader};
 pub use request::{Destination, Gauge, Incoming, Omit, Outgoing, Prompt, forwarded_usage};
 pub use usage::Usage;
 
+/// What the targets in `tests/fuzz` reach for.
+#[cfg(fuzzing)]
+pub use {
+    framing::Deframer,
+    json::{Document, Edits, Json, Tape, Text},
+    request::ToolAliases,
+};
+
 #[cfg(test)]
 mod tests;

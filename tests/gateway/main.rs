@@ -11,6 +11,7 @@ mod access;
 mod admin;
 mod bedrock;
 mod capture;
+mod chaos;
 mod corpus;
 mod deploy;
 mod failover;

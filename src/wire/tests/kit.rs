@@ -6,6 +6,7 @@ use http::HeaderMap;
 use serde_json::Value;
 
 use super::formats::{Answer, Prompt, check_request, rules};
+#[cfg(not(fuzzing))]
 use crate::wire::request::ToolAliases;
 use crate::wire::*;
 

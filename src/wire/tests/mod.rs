@@ -22,3 +22,5 @@ mod responses;
 mod resume;
 mod snapshots;
 mod streams;
+
+use super::Format;

@@ -21,6 +21,7 @@ pub const ANY_PORTS: [&str; 4] = ["--listen", "127.0.0.1:0", "--admin-listen", "
 /// What the binary is started with.
 pub struct Setup {
     dir: TempDir,
+    binary: PathBuf,
     config: Table,
     env: Vec<(String, String)>,
 }
@@ -28,7 +29,8 @@ pub struct Setup {
 impl Setup {
     /// No config file, and no variables.
     pub fn bare() -> Self {
-        Self { dir: TempDir::new().unwrap(), config: Table::new(), env: Vec::new() }
+        let binary = env!("CARGO_BIN_EXE_keyweir").into();
+        Self { dir: TempDir::new().unwrap(), binary, config: Table::new(), env: Vec::new() }
     }
 
     /// Providers named `a`, `b` and so on, each with one key, and the route `main` to `a/model-a`,
@@ -66,6 +68,12 @@ impl Setup {
 
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Runs another build than the one under test.
+    pub fn binary(mut self, path: impl Into<PathBuf>) -> Self {
+        self.binary = path.into();
         self
     }
 
@@ -135,7 +143,7 @@ impl Setup {
     }
 
     pub fn program(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_keyweir"));
+        let mut command = Command::new(&self.binary);
         command.args(args).current_dir(&self.dir);
         command.env_clear().env("HOME", self.dir.path()).env("TMPDIR", self.dir.path());
         command.envs(self.env.iter().cloned());

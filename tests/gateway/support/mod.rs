@@ -23,12 +23,12 @@ pub use answer::Answer;
 pub use client::{Call, Connection, Reply};
 pub use format::Format::{self, Anthropic, Chat};
 pub use gateway::{ANY_PORTS, Gateway, Setup};
-pub use http::{Head, chunk};
-pub use provider::{Provider, Request};
+pub use http::{Head, chunk, read_chunk};
+pub use provider::{Provider, Request, is_closed};
 pub use script::{ANSWER, Gate, HEAD, Script, TAIL};
 
 /// How long anything may take before a test fails. Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Waits until `look` finds something.
 #[track_caller]

@@ -12,8 +12,8 @@ mod responses;
 
 use serde_json::Value;
 
+use super::Format;
 use super::kit::parse;
-use crate::wire::Format;
 
 pub fn rules(format: Format) -> &'static dyn Rules {
     match format {

@@ -1,0 +1,59 @@
+//! What the gateway holds while it has no traffic.
+
+use std::fs;
+use std::path::PathBuf;
+
+use super::Breach;
+use crate::support::Call;
+
+/// How much more memory the end of a run may have than its middle.
+const MEMORY_SLACK_MIB: f64 = 24.0;
+const SLOT_GAUGES: [&str; 3] =
+    ["keyweir_requests_in_flight", "keyweir_queue_depth", "keyweir_provider_calls_in_flight"];
+
+/// Where there is no `/proc`, only the slots are known.
+#[derive(Clone, Copy, Debug)]
+pub struct Held {
+    pub slots: u64,
+    pub sockets: usize,
+    /// Without the pages of the binary itself.
+    pub memory_mib: f64,
+}
+
+/// The sum of the metrics that have one of these names.
+pub fn sum(metrics: &Call, names: &[&str]) -> u64 {
+    let text = metrics.send().body;
+    let lines = text.lines().filter(|line| names.iter().any(|name| line.starts_with(name)));
+    let values: Vec<u64> =
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
+    assert!(values.len() >= names.len(), "{names:?} are not all in {text}");
+    values.iter().sum()
+}
+
+impl Held {
+    pub fn by(pid: u32, metrics: &Call) -> Self {
+        let files = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        let targets = files.filter_map(|file| fs::read_link(file.path()).ok());
+        // Each of the gateway's runtimes makes a Unix socket for signals as it starts.
+        let unix = fs::read_to_string(format!("/proc/{pid}/net/unix")).unwrap_or_default();
+        let is_tcp = |to: &PathBuf| {
+            let inode = to.to_str().and_then(|to| to.strip_prefix("socket:[")?.strip_suffix(']'));
+            inode.is_some_and(|inode| !unix.split_whitespace().any(|word| word == inode))
+        };
+        let sockets = targets.filter(is_tcp).count();
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        let kib =
+            status.split_once("RssAnon:").and_then(|(_, rest)| rest.split_whitespace().next());
+        let memory_mib = kib.map_or(0.0, |kib| kib.parse::<f64>().unwrap() / 1024.0);
+        Self { slots: sum(metrics, &SLOT_GAUGES), sockets, memory_mib }
+    }
+
+    pub fn beyond(self, earlier: Self) -> Vec<Breach> {
+        let checks = [
+            (Breach::Slots, self.slots > 0),
+            (Breach::Sockets, self.sockets > earlier.sockets),
+            (Breach::Memory, self.memory_mib > earlier.memory_mib + MEMORY_SLACK_MIB),
+        ];
+        checks.into_iter().filter_map(|(breach, is_so)| is_so.then_some(breach)).collect()
+    }
+}
