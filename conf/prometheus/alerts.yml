@@ -65,6 +65,13 @@ groups:
         annotations:
           summary: "Usage isn't being saved. Check the disk and the log."
 
+      - alert: KeyweirCutOffFromFleet
+        expr: keyweir_fleet_joined == 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "The gateway can't use its Valkey, and keeps to its share of each limit."
+
       - alert: KeyweirReloadFailed
         expr: keyweir_config_reload_failing == 1
         for: 5m

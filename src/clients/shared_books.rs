@@ -84,7 +84,7 @@ impl Follower for Keys {
         };
         let account = self.accounts.named(&Arc::from(name));
         let mut books = account.books.lock();
-        peers.tally(scope).inspect(|tally| books.follow(tally, self.admission.now()));
+        books.follow(&peers.tally(scope).unwrap_or_default(), self.admission.now());
         books.wake_first();
         account.note_change();
         !books.line.is_empty()

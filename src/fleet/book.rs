@@ -224,12 +224,13 @@ impl Book {
     pub fn tidy(&mut self, now: u64) {
         let view = View { member: &self.member, now, unheard: self.unheard };
         self.entries.retain(|scope, entry| {
-            self.changed.extend(entry.expire(view).then(|| scope.clone()));
+            let has_expired = entry.expire(view);
             entry.outbox.leave_line |= entry.wastes_turn(view);
             if entry.outbox.leave_line || entry.needs_renewal(view) {
                 self.to_report.insert(scope.clone());
             }
             let is_over = entry.is_over(now);
+            self.changed.extend((has_expired || is_over).then(|| scope.clone()));
             if is_over {
                 self.to_report.remove(scope);
             }

@@ -50,11 +50,11 @@ impl Driver {
         while let Some(settings) = self.settings() {
             self.fleet.membership.lock().server.clone_from(&settings.server);
             let ended = match self.alone_until(Connection::open(settings)).await {
-                Ok(connection) => self.converse(connection).await,
+                Ok(connection) => self.converse(connection).await.inspect_err(|_| self.cut_off()),
                 Err(error) => Err(error),
             };
             let Err(error) = ended else { return };
-            self.cut_off(error);
+            self.note_failure(error);
             self.alone_until(sleep(jittered(RETRY, self.fleet.clock.now(), 0))).await;
         }
     }
@@ -190,14 +190,18 @@ impl Driver {
         }
     }
 
-    fn cut_off(&mut self, error: String) {
+    fn cut_off(&self) {
+        let others = self.fleet.membership.lock().gateways.saturating_sub(1);
+        self.fleet.book.lock().cut_off(others);
+        self.deliver();
+    }
+
+    fn note_failure(&mut self, error: String) {
         let mut membership = self.fleet.membership.lock();
         membership.outages += u64::from(std::mem::take(&mut membership.joined));
         let is_news = membership.error.replace(error) != membership.error;
         let now = membership.clone();
         drop(membership);
-        self.fleet.book.lock().cut_off(now.gateways.saturating_sub(1));
-        self.deliver();
         if is_news {
             tracing::warn!("{now}");
         }

@@ -120,3 +120,18 @@ fn a_scope_is_forgotten_once_nothing_counts_in_it() {
     });
     assert_eq!(is_known, [true, false]);
 }
+
+#[test]
+fn followers_hear_when_a_dead_gateways_lease_ends_with_its_scope() {
+    let mut book = joined();
+    let state = json!({"name": "s", "born": NOW, "version": 1, "ends": NOW + 10_000,
+        "holds": {"dead": {"unsent": 1, "ends": NOW + 10_000}}});
+    book.published(serde_json::from_value(state).unwrap(), NOW);
+    let news = [9999, 10_000].map(|later| {
+        book.take_news(NOW);
+        book.tidy(NOW + later);
+        let tally = book.tally("s", 0, NOW + later).unwrap_or_default();
+        (book.has_news(), tally.others.unsent)
+    });
+    assert_eq!(news, [(false, true), (true, false)]);
+}

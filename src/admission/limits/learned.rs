@@ -248,6 +248,10 @@ impl Learned {
         self.allowances.iter_mut().filter(meant).for_each(|it| it.take(taken.of(it.unit)));
     }
 
+    pub fn give_back(&mut self, excess: Reading) {
+        self.allowances.iter_mut().for_each(|it| it.give_back(excess.of(it.unit)));
+    }
+
     /// Each allowance's unit and [`Allowance::ceiling`].
     pub fn ceilings(&self, reading: Reading, now: Time) -> impl Iterator<Item = (Unit, u64, u64)> {
         self.allowances.iter().filter_map(move |allowance| {

@@ -36,16 +36,20 @@ pub struct Odometer {
     /// What the others have sent since this gateway began to follow it.
     pub others: Reading,
     followed: bool,
+    /// `all` has a guess in it, of what others took while this gateway was cut off.
+    guessed: bool,
 }
 
 impl Odometer {
-    /// Takes on the fleet's sums, and says what the others have added.
-    pub fn follow(&mut self, tally: &Tally) -> Reading {
+    /// Takes on the fleet's sums, and says what the others have added, and what they were wrongly
+    /// guessed to have.
+    pub fn follow(&mut self, tally: &Tally) -> (Reading, Reading) {
         let sum = |unit| tally.sums(Count::Odometer(unit)).into_iter().flatten().map(|it| it.1);
         let all = Reading::from_fn(|unit| sum(unit).sum());
         let added = if self.followed { all.since(self.all) } else { Reading::default() };
         let others = Reading::from_fn(|unit| self.others.of(unit).saturating_add(added.of(unit)));
-        *self = Self { all, others, followed: true };
-        added
+        let excess = if self.guessed { self.all.since(all) } else { Reading::default() };
+        *self = Self { all, others, followed: true, guessed: tally.others.unheard > 0 };
+        (added, excess)
     }
 }

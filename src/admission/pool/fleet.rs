@@ -122,11 +122,13 @@ impl Pool {
         let Some(peers) = self.link.as_ref().map(|link| link.peers.clone()) else { return };
         let (origin, latest, now) = (origin(&self.provider), self.serial, self.now);
         let health = self.provider.health;
-        let Some((tally, scope)) = peers.tally(name).zip(self.find_scope(id)) else { return };
+        let Some(scope) = self.find_scope(id) else { return };
+        let tally = peers.tally(name).unwrap_or_default();
         scope.follow(&tally);
         scope.read_notes(&tally, &health, (origin, peers.skew(), latest), now);
+        // A note shows that the provider knows the model. A count may be of a client's typo.
         if let Some(lane) = id.model.as_ref().map(|model| self.lane(model)) {
-            self.lanes[lane].proven = true;
+            self.lanes[lane].proven |= !tally.notes.is_empty();
         }
         self.heard.insert(id.clone());
         let account = id.account.as_ref().and_then(|id| self.by_account.get(id));

@@ -84,8 +84,9 @@ impl Scope {
 
     pub(super) fn follow(&mut self, tally: &Tally) {
         self.meter.follow(tally);
-        let added = self.shared.get_or_insert_default().odometer.follow(tally);
+        let (added, excess) = self.shared.get_or_insert_default().odometer.follow(tally);
         self.learned.take_elsewhere(added, None);
+        self.learned.give_back(excess);
     }
 
     pub(super) fn news(&self, topic: Topic, origin: u64, skew: i64, now: Time) -> Option<News> {

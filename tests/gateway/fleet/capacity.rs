@@ -59,6 +59,17 @@ fn a_killed_gateways_slots_come_back_and_a_live_ones_do_not() {
 }
 
 #[test]
+fn an_idle_gateway_sees_a_killed_ones_slot_come_back() {
+    let Some(valkey) = Valkey::running() else { return };
+    let provider = Provider::start(Chat, [Script::begun().stall()]);
+    let mut site = Site::fleet(&valkey, &[&provider], "providers.a.limits.max_concurrent = 1");
+    let _running = site.gateways[2].ask(Chat).start();
+    site.wait_for_status("/providers/0/limits/0/remaining", 0);
+    site.gateways.pop().unwrap().signal(Signal::SIGKILL);
+    site.wait_for_status("/providers/0/limits/0/remaining", 1);
+}
+
+#[test]
 fn a_gateway_that_stops_leaves_at_once_and_counts_nothing_twice() {
     let Some(valkey) = Valkey::running() else { return };
     let provider = Provider::healthy(Chat);

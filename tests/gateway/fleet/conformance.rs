@@ -216,11 +216,7 @@ fn a_success_ends_a_bad_keys_rest() {
 #[test]
 fn what_a_replys_headers_say_is_left_is_used_and_no_more() {
     conform(|admission| {
-        let first = Script::answer()
-            .header("x-ratelimit-limit-requests", "8")
-            .header("x-ratelimit-remaining-requests", "7")
-            .header("x-ratelimit-reset-requests", "30m");
-        let provider = Provider::start(Chat, [first, Script::answer()]);
+        let provider = Provider::start(Chat, [leaving(7), Script::answer()]);
         let site = admission.start(&[&provider], "timeouts.queue = '0s'");
         site.serve(1);
         site.wait_for_status("/providers/0/keys/0/limits/0/remaining", 7);

@@ -89,6 +89,14 @@ fn held() -> (Provider, Gate) {
     (Provider::start(Chat, [Script::begun().wait(&gate).text(TAIL).done()]), gate)
 }
 
+/// An answer whose headers say that so many requests are left.
+fn leaving(requests: u32) -> Script {
+    Script::answer()
+        .header("x-ratelimit-limit-requests", &(requests + 1).to_string())
+        .header("x-ratelimit-remaining-requests", &requests.to_string())
+        .header("x-ratelimit-reset-requests", "30m")
+}
+
 /// The client `ci` with a budget of so many answers.
 fn budget(answers: u32) -> String {
     format!(

@@ -80,6 +80,23 @@ fn what_was_left_of_a_quota_is_split_evenly() {
 }
 
 #[test]
+fn a_guess_at_what_others_took_of_a_learned_quota_is_put_right() {
+    let Some(mut valkey) = Valkey::running() else { return };
+    let provider = Provider::start(Chat, [leaving(12), Script::answer()]);
+    let site = Site::fleet(&valkey, &[&provider], "timeouts.queue = '0s'");
+    site.serve(1);
+    site.wait_for_status("/providers/0/keys/0/limits/0/remaining", 12);
+    valkey.kill();
+    site.wait_for_status("/fleet/joined", false);
+    let statuses = [(); 5].map(|()| site.gateways[0].ask(Chat).send().status);
+    assert_eq!(statuses, [200, 200, 200, 200, 429]);
+    valkey.start();
+    site.wait_until_joined();
+    site.wait_for_status("/providers/0/keys/0/limits/0/remaining", 8);
+    assert_eq!(site.burst(12, "rate-limit headers"), 8);
+}
+
+#[test]
 fn slots_and_rests_are_put_back_into_an_empty_server() {
     let Some(mut valkey) = Valkey::running() else { return };
     let (a, b) = (held(), Provider::start(Chat, [Script::rate_limit("600")]));
