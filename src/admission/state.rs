@@ -87,6 +87,12 @@ impl Admission {
         }
     }
 
+    /// Offers the fleet what has been used here, for counts that it has yet to start.
+    pub fn offer_counts(&self) {
+        let Some(peers) = self.peers() else { return };
+        self.gates.load().values().for_each(|it| it.change_now(|pool| pool.offer_counts(&**peers)));
+    }
+
     pub fn peers(&self) -> Option<&Arc<dyn Peers>> {
         self.peers.get()
     }

@@ -117,6 +117,9 @@ fn run(
         (None, Some(_)) => counts.hold(),
         (None, None) => {}
     }
+    // After the handover, as the file lags behind a running gateway.
+    admission.offer_counts();
+    keys.offer_counts();
     let banner = format!("{sockets}\n{}", live.current());
     let mut running = Running::start(sockets, live, admission, keys, ledger, upstream.clone())?;
     if let Some(Member { role, folder, presence, .. }) = &mut member {

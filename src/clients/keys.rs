@@ -129,7 +129,7 @@ impl Keys {
         let exposed = !config.server.allow_anonymous && !config.server.is_loopback();
         self.required.fetch_or(exposed || !config.clients.is_empty(), Release);
         old.values().for_each(|holder| holder.account.wake_all());
-        self.admission.peers().into_iter().for_each(|peers| self.offer_books(&**peers));
+        self.offer_counts();
     }
 
     /// Reads what has changed in the file. This blocks. After an error, what was known still holds.

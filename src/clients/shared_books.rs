@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::account::Books;
 use super::keys::Keys;
 use super::spend::{from_usd, renews};
-use crate::admission::{Count, Counter, Follower, Part, Peers, Room, Tally, Time};
+use crate::admission::{Count, Counter, Follower, Part, Room, Tally, Time};
 use crate::config::{Budget, BudgetPeriod, Client};
 
 const PREFIX: &str = "client:";
@@ -62,12 +62,13 @@ impl Books {
 
 impl Keys {
     /// Offers the fleet what each client has used here, for counts that it has yet to start.
-    pub(super) fn offer_books(&self, peers: &dyn Peers) {
+    pub fn offer_counts(&self) {
+        let Some(peers) = self.admission.peers() else { return };
         let (configured, stored) = (self.configured.load_full(), self.stored.load_full());
         let now = self.admission.now();
         for holder in configured.values().chain(stored.values()).filter(|it| !it.is_revoked()) {
             let (mut books, scope) = (holder.account.books.lock(), scope(&holder.client));
-            books.pace.offer(peers, &scope);
+            books.pace.offer(&**peers, &scope);
             if let Some(Budget { per, .. }) = holder.client.terms.budget {
                 let sums = vec![(period_end(per, now), books.spent(per, now))];
                 peers.offer(&scope, Count::Spend(per), sums);

@@ -30,10 +30,8 @@ struct Made {
 }
 
 impl Keys {
-    /// Trades keys and counts with the fleet, after the first attempt to join it. This blocks.
+    /// Trades keys with the fleet, after the first attempt to join it. This blocks.
     pub fn meet_fleet(&self) {
-        let Some(peers) = self.admission.peers() else { return };
-        self.offer_books(&**peers);
         self.share_keys(self.stored.load().values());
         if let Err(error) = self.adopt_keys() {
             tracing::warn!("{error}. Until then, the fleet's keys are kept only in memory");

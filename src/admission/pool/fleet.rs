@@ -49,11 +49,13 @@ pub fn read_scope_name(name: &str) -> Option<(Arc<str>, ScopeId)> {
 }
 
 impl Pool {
-    /// Goes by the fleet from now on, and offers it the counts so far.
     pub fn join(&mut self, link: Link) {
-        let provider = self.provider.name.clone();
-        self.each_scope(|id, scope| scope.meter.offer(&*link.peers, &scope_name(&provider, &id)));
         self.link = Some(link);
+    }
+
+    pub fn offer_counts(&mut self, peers: &dyn Peers) {
+        let provider = self.provider.name.clone();
+        self.each_scope(|id, scope| scope.meter.offer(peers, &scope_name(&provider, &id)));
     }
 
     /// Claims a call's room, unless it is under no shared limit. Returns whether it did.

@@ -110,11 +110,11 @@ fn a_gateway_brings_its_counts_and_spend_into_a_new_fleet() {
         let Some(valkey) = Valkey::running() else { return };
         let provider = Provider::healthy(Chat);
         let mut alone = Site::of(vec![Setup::new(&[&provider]).with(&config).start()]);
-        alone.serve(6);
-        let mut first = alone.gateways.remove(0);
+        let first = &mut alone.gateways[0];
         let fleet = format!("fleet = {{ redis_url = '{}', timeout = '5s' }}", valkey.url());
         first.setup.file("keyweir.toml", &first.setup.config_with(&fleet));
         first.wait_for_log("[fleet] was added or removed", 1);
+        (0..6).for_each(|_| _ = first.ask(Chat).key(KEY).send().assert_answered());
         let _old = first.upgrade();
         let second = Site::of(vec![member(&valkey, &[&provider]).with(&config).start()]);
         second.wait_for_status("/fleet/gateways", 2);
