@@ -31,10 +31,15 @@ impl Peer {
 
     pub fn launch(self, installed: &Path, place: &Place) -> Result<Launch> {
         let (port, provider) = (place.listen.port().to_string(), place.provider);
-        let (mut command, mut credentials) = (Command::new("node"), bearer(PROVIDER_KEY));
+        let program = match self {
+            Self::Smg => "smg/bin/smg",
+            Self::LiteLlm => "litellm/bin/litellm",
+            Self::Portkey => "portkey/node_modules/.bin/gateway",
+        };
+        let (mut command, mut credentials) =
+            (Command::new(installed.join(program)), bearer(PROVIDER_KEY));
         match self {
             Self::Smg => {
-                command = Command::new(installed.join("smg/bin/smg"));
                 command.args([
                     "launch",
                     "--backend",
@@ -50,7 +55,6 @@ impl Peer {
                 command.env("TOKIO_WORKER_THREADS", "1");
             }
             Self::LiteLlm => {
-                command = Command::new(installed.join("litellm/bin/litellm"));
                 command.args(["--config", "conf/proxy", "--host", "127.0.0.1", "--port", &port]);
                 command.args(["--num_workers", "1"]).envs([
                     ("LITELLM_MODE", "PRODUCTION"),
@@ -60,8 +64,7 @@ impl Peer {
                 credentials = bearer(&format!("sk-{CLIENT_KEY}"));
             }
             Self::Portkey => {
-                let package = installed.join("portkey/node_modules/@portkey-ai/gateway");
-                command.arg(package.join("build/start-server.js")).env("NODE_ENV", "production");
+                command.env("NODE_ENV", "production");
                 command.args([&format!("--port={port}"), "--headless"]);
                 credentials += "\r\nx-portkey-provider: openai";
                 credentials += &format!("\r\nx-portkey-custom-host: http://{provider}/v1");

@@ -279,5 +279,8 @@ make_peers() {
     python -m venv "$1/${package%%[[=]*}" || return
     "$1/${package%%[[=]*}/bin/python" -m pip install --quiet "$package" || return
   done
-  npm_install "$1/portkey" "${peer_packages[2]}"
+  # With a later version of this dependency, Portkey fails on every stream.
+  mkdir "$1/portkey" || return
+  echo '{"overrides": {"@hono/node-server": "1.13.8"}}' >"$1/portkey/package.json"
+  npm_install "$1/portkey" --legacy-peer-deps "${peer_packages[2]}"
 }
