@@ -35,7 +35,7 @@ pub fn encode(
         claude::write_turns(&turns, out, |parts, is_last, out| {
             write_blocks(parts, is_last, &mut markers, out)
         })?;
-        write_sampling(request, switch.is_some(), out, dropped);
+        write_sampling(request, to.model, switch.is_some(), out, dropped);
         write_output(request, switch, out);
         if let Some(user) = request.short_user() {
             out.key("metadata").object(|out| _ = out.field("user_id", user));
@@ -179,7 +179,13 @@ fn write_media(media: &Media<'_>, out: &mut Writer) -> Result<(), Fault> {
     Ok(())
 }
 
-fn write_sampling(request: &Request<'_>, thinks: bool, out: &mut Writer, dropped: &mut Dropped) {
+fn write_sampling(
+    request: &Request<'_>,
+    model: &str,
+    thinks: bool,
+    out: &mut Writer,
+    dropped: &mut Dropped,
+) {
     let sampling = &request.sampling;
     let at_most_one = |value: Json<'_>| value.number().is_some_and(|number| number <= 1.0);
     let settings = [
@@ -190,6 +196,7 @@ fn write_sampling(request: &Request<'_>, thinks: bool, out: &mut Writer, dropped
     for (name, value) in settings.into_iter().filter_map(|(name, value)| Some((name, value?))) {
         match name {
             _ if thinks => dropped.add(name),
+            "top_p" if claude::refuses_top_p(request, model) => dropped.add(name),
             "temperature" if !at_most_one(value) => _ = out.field(name, 1),
             // Some clients write it as `40.0`.
             "top_k" if let Some(count) = value.count() => _ = out.field(name, count),

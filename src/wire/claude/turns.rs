@@ -88,6 +88,11 @@ pub fn write_stops(request: &Request<'_>, name: &str, out: &mut Writer, dropped:
     }
 }
 
+/// Claude refuses `top_p` beside a temperature. Other models of these formats take both.
+pub fn refuses_top_p(request: &Request<'_>, model: &str) -> bool {
+    request.sampling.temperature.is_some() && model.contains("claude")
+}
+
 /// Names the settings that neither format has.
 pub fn drop_unknown_settings(request: &Request<'_>, dropped: &mut Dropped) {
     let sampling = &request.sampling;

@@ -5,10 +5,25 @@ use serde_json::{Value, json};
 use super::kit::*;
 use super::samples::*;
 use crate::wire::Destination;
-use crate::wire::Format::{Anthropic, Chat, Ollama};
+use crate::wire::Format::{Anthropic, Bedrock, Chat, Ollama};
 
 fn saying(part: Value) -> Value {
     json!({"messages": [user([part])]})
+}
+
+#[test]
+fn claude_gets_a_temperature_or_top_p_but_never_both() {
+    let (both, alone) = (json!({"temperature": 0.5, "top_p": 0.25}), json!({"top_p": 0.25}));
+    for format in [Anthropic, Bedrock] {
+        for (model, fields, dropped) in [
+            ("claude-sonnet-4-5", &both, "top_p"),
+            ("claude-sonnet-4-5", &alone, ""),
+            ("glm", &both, ""),
+        ] {
+            let sent = send(Chat, &asking(fields.clone()), &Destination { model, ..to(format) });
+            assert_eq!((&*sent.dropped, sent.text.contains("0.25")), (dropped, dropped.is_empty()));
+        }
+    }
 }
 
 #[test]
