@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nix::sys::resource::{Resource, getrlimit};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -123,11 +124,14 @@ async fn held(call: &Call, proxy: &Running, mock: &Mock, streams: usize) -> Resu
 }
 
 async fn released(call: &Call, proxy: &Running, mock: &Mock, streams: usize) -> Result<Sample> {
+    // Each takes two sockets here and two in the proxy, and keyweir keeps a tenth in reserve.
+    let streams = streams.min(usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.0)? / 100 * 44);
     let before = proxy.process.memory_kib()?;
     let mut sample = held(call, proxy, mock, streams).await?;
     sleep(SETTLE).await;
     let value = (proxy.process.memory_kib()? - before) / streams as f64;
     sample.figures.push(Figure { name: "KiB/stream after", value });
+    sample.figures.push(Figure { name: "streams", value: streams as f64 });
     Ok(sample)
 }
 
@@ -143,10 +147,14 @@ async fn single(proxied: &Call, direct: &Call) -> Result<Sample> {
 async fn lone(proxied: &Call, direct: &Call, small: &Call, proxy: &Running) -> Result<Sample> {
     small.connect().await?.round_trip().await?;
     let (before, size_kib) = (proxy.process.reset_peak()?, proxied.message.len() as f64 / 1024.0);
+    let growth = || Result::Ok((proxy.process.peak_kib()? - before) / size_kib);
+    proxied.connect().await?.round_trip().await?;
+    let first = growth()?;
     let [proxied, direct] = time_by_turns([proxied, direct]).await?;
     Ok(Sample::of([
         ("added p50, ms", (proxied.p50 - direct.p50) / 1000.0),
-        ("peak growth ÷ size", (proxy.process.peak_kib()? - before) / size_kib),
+        ("memory ÷ size", first),
+        ("after many, ÷ size", growth()?),
     ]))
 }
 

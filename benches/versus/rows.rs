@@ -119,7 +119,7 @@ pub static FURTHER: [Row; 7] = [
     row("latency", "400-byte request, one connection", Job { load: Load::Single, ..SMALL }, &[Times(2.0), AtMost(1000.0)]),
     row("huge", "4 MB prompt, one connection", HUGE, &[AtMost(5.0), AtMost(3.0)]),
     row("huge-beside", "small requests beside 4 MB prompts", Job { load: Load::Neighbour, ..HUGE }, &[Reported]),
-    row("held-many", "10,000 open translated streams", Job { load: Load::Released { streams: 10_000 }, ..HELD }, &[Reported]),
+    row("held-many", "up to 10,000 open translated streams", Job { load: Load::Released { streams: 10_000 }, ..HELD }, &[Reported]),
     row("tls-small", "400-byte request, TLS upstream", small(TLS), &[Reported]),
     row("tls-large", "200 KB agent request, TLS upstream", Job { setup: TLS, ..LARGE }, &[Reported]),
     row("tls-paced", "500 translated streams, TLS upstream", Job { setup: TLS, ..PACED }, &[Reported]),
