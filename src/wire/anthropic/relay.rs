@@ -45,7 +45,10 @@ impl Relay for AnthropicRelay {
                 self.has_stop |= !event.get("delta").get("stop_reason").is_empty();
             }
             "message_stop" if !self.has_stop => return,
-            "message_stop" => self.has_ended = true,
+            "message_stop" => {
+                self.close_block(out);
+                self.has_ended = true;
+            }
             _ => {}
         }
         write_event(out, name, |out| edits.apply_on_one_line(event, out));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::formats::rules;
+use super::formats::{events, rules};
 use super::kit::*;
 use super::samples::*;
 use crate::wire::Format::{self, Anthropic, Chat};
@@ -147,4 +147,18 @@ fn an_unreadable_event_in_a_call_is_an_error() {
         let body = format!("{start}{rest}{}", chat_stream(&[], "tool_calls"));
         expect_error(Chat, &body, &ReplyError::BrokenCall, true);
     }
+}
+
+#[test]
+fn a_block_that_begins_after_the_stop_reason_is_closed_before_the_end() {
+    let body = sse(&[
+        json!({"type": "message_start", "message": message(json!([]), None, tokens(1, 1))}),
+        json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}}),
+        json!({"type": "content_block_start", "index": 0, "content_block": text("Hi")}),
+        json!({"type": "message_stop"}),
+    ]);
+    let mut replay = Replay::new(audience(Anthropic, true));
+    replay.attempt(Anthropic, [body]).unwrap();
+    let names: Vec<_> = events(&replay.written).into_iter().map(|(name, _)| name).collect();
+    assert_eq!(names[3..], ["content_block_stop", "message_stop"]);
 }

@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use http::{HeaderMap, Uri};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::is_json;
 use crate::checks::formats::{check_request, rules};
@@ -117,6 +117,15 @@ fn mend_carried(value: &mut Value) {
                         *value = "AAAA".into();
                     }
                     ("mimeType", _) => *value = "image/png".into(),
+                    ("temperature" | "topP", share) if share.as_f64() < Some(0.0) => {
+                        *value = 0.into();
+                    }
+                    ("input_audio", _) => *value = json!({"data": "AAAA", "format": "wav"}),
+                    ("json_schema" | "format", Value::Object(named))
+                        if named.contains_key("name") =>
+                    {
+                        value["name"] = "a".into();
+                    }
                     ("images", _) => *value = Value::Null,
                     ("detail", _) => *value = "auto".into(),
                     ("maxTokens", most) if most == 0 => *value = 1.into(),
