@@ -15,16 +15,25 @@ pub struct Predecessor {
     link: Link,
 }
 
-/// Takes the lock of a folder that no gateway serves from. `None`: run without one.
-pub fn settle(config: &Config, source: &Source) -> Outcome<Option<Folder>> {
+type Inheritance = (Predecessor, Vec<Socket>);
+
+/// Takes the lock of a folder that no gateway serves from; without a folder, the gateway runs
+/// unknown to others. One that is only draining there is taken over from.
+pub fn settle(config: &Config, source: &Source) -> Outcome<(Option<Folder>, Option<Inheritance>)> {
     let data_dir = &config.server.data_dir;
     // The store warns of a folder that can't be used.
-    let Ok(folder) = Folder::create(data_dir) else { return Ok(None) };
-    if folder.lock().is_err() {
-        return Ok(None);
-    }
-    let Some(Neighbour { profile, .. }) = leader(&folder, data_dir)? else {
-        return Ok(Some(folder));
+    let Ok(folder) = Folder::create(data_dir).and_then(|it| it.lock().map(|()| it)) else {
+        return Ok((None, None));
+    };
+    let profile = match leader(&folder, data_dir)? {
+        None => return Ok((Some(folder), None)),
+        Some(running) if !running.profile.is_stopping => running.profile,
+        Some(stopping) => {
+            return match Predecessor::meet(&folder, stopping) {
+                Err(error) if leader(&folder, data_dir)?.is_some() => Err(error),
+                met => Ok((Some(folder), met.ok())),
+            };
+        }
     };
     let (pid, address, dir) = (profile.pid, profile.address, data_dir.display());
     let taken = format!("another gateway (pid {pid}, on {address}) uses the data_dir {dir}");
@@ -39,7 +48,7 @@ pub fn settle(config: &Config, source: &Source) -> Outcome<Option<Folder>> {
         "{taken}. The two share the ledger, client keys and spend, but each counts limits alone, \
          and this one can't be upgraded; give it a `data_dir` of its own"
     ));
-    Ok(None)
+    Ok((None, None))
 }
 
 /// Takes the folder's lock, and finds the gateway to upgrade.
@@ -81,11 +90,26 @@ pub fn profile(config: &Config, sockets: &Sockets) -> Profile {
         version: Profile::VERSION,
         pid: std::process::id(),
         leads: true,
+        is_stopping: false,
         service: notify::service(),
         listen: config.server.listen.clone(),
         address: sockets.address(),
         config_file: config_file(config),
     }
+}
+
+/// Two gateways may share the default folder, and an upgrade of one mustn't end the other.
+pub fn check_is_same(running: &Profile, config: &Config) -> Outcome {
+    let Profile { pid, listen, address, config_file: its_file, .. } = running;
+    let shares_address = config.server.listen.iter().any(|it| it == address || listen.contains(it));
+    if shares_address || (its_file.is_some() && *its_file == config_file(config)) {
+        return Ok(());
+    }
+    Err(format!(
+        "the gateway on this data_dir (pid {pid}, on {address}) has neither this config file nor \
+         any of its addresses, so it is left alone; give its --config or --listen"
+    )
+    .into())
 }
 
 fn config_file(config: &Config) -> Option<PathBuf> {
@@ -94,30 +118,20 @@ fn config_file(config: &Config) -> Option<PathBuf> {
 
 impl Predecessor {
     /// Gets copies of its listening sockets, on which it goes on serving.
-    pub fn meet(
-        folder: &Folder,
-        neighbour: Neighbour,
-        config: &Config,
-    ) -> Outcome<(Self, Vec<Socket>)> {
-        let Profile { version, pid, listen, address, config_file: its_file, .. } =
-            &neighbour.profile;
-        if !cfg!(target_os = "linux") || *version != Profile::VERSION {
-            return Err(
-                format!("this keyweir can't take over from pid {pid}; restart it instead").into()
-            );
+    pub fn meet(folder: &Folder, neighbour: Neighbour) -> Outcome<Inheritance> {
+        let Profile { version, pid, .. } = neighbour.profile;
+        if !cfg!(target_os = "linux") || version != Profile::VERSION {
+            let problem =
+                format!("this keyweir can't take over from pid {pid}; restart it instead");
+            return Err(problem.into());
         }
-        let shares_address =
-            config.server.listen.iter().any(|it| it == address || listen.contains(it));
-        if !shares_address && (its_file.is_none() || *its_file != config_file(config)) {
-            return Err(format!(
-                "the gateway on this data_dir (pid {pid}, on {address}) has neither this config \
-                 file nor any of its addresses, so it is left alone; give its --config or --listen"
-            )
-            .into());
-        }
-        let ask = Ask::TakeOver { pid: std::process::id() };
-        let (fds, link) = folder
-            .receive_fds(|| neighbour.ask(ask))
+        let receive = || {
+            let mut link = neighbour.ask(Ask::TakeOver { pid: std::process::id() })?;
+            // Pingora would wait six seconds for one that has just ended.
+            link.receive::<()>(Link::PATIENCE)?;
+            folder.receive_fds(|| link.send(&())).map(|fds| (fds, link))
+        };
+        let (fds, link) = receive()
             .map_err(|error| format!("the gateway (pid {pid}) didn't pass its sockets: {error}"))?;
         Ok((Self { neighbour, link }, Socket::inherit(&fds)))
     }

@@ -25,7 +25,7 @@ const DRAIN_CHECK: Duration = Duration::from_millis(20);
 const LINGER: Duration = Duration::from_secs(5);
 /// How long a connection that has just been accepted may take to show in the count.
 const HANDSHAKE: Duration = Duration::from_secs(1);
-/// For requests that were cut to write their rows, and for the store to save them.
+/// What systemd is asked to allow after the drain, for saving the ledger.
 const LAST_STEPS: Duration = Duration::from_secs(30);
 
 pub struct Running {
@@ -82,7 +82,10 @@ impl Running {
         loop {
             match (signals.next(drain.as_ref().map(|_| DRAIN_CHECK)), &mut member) {
                 (Some(Event::Interrupt), _) => break,
-                (Some(Event::Drain), _) if drain.is_none() => drain = Some(self.stop()),
+                (Some(Event::Drain), member) if drain.is_none() => {
+                    member.iter().for_each(|member| member.presence.note_stopping());
+                    drain = Some(self.stop());
+                }
                 (Some(Event::Drain) | None, _) => {}
                 (Some(event), Some(member)) => {
                     if member.handle(event, &self.sockets) {

@@ -25,8 +25,9 @@ pub fn serve(source: Source, upgrade: bool) -> Outcome {
     let loaded = load(&source);
     if !upgrade {
         let config = loaded?;
-        let folder = arrival::settle(&config, &source)?;
-        return run(source, config, folder, None, Vec::new());
+        let (folder, stopping) = arrival::settle(&config, &source)?;
+        let (predecessor, inherited) = stopping.unzip();
+        return run(source, config, folder, predecessor, inherited.unwrap_or_default());
     }
     // A service may have secrets that this shell lacks.
     let data_dir = match &loaded {
@@ -45,7 +46,8 @@ pub fn serve(source: Source, upgrade: bool) -> Outcome {
         return Ok(());
     }
     let config = loaded?;
-    let (predecessor, inherited) = Predecessor::meet(&folder, running, &config)?;
+    arrival::check_is_same(&running.profile, &config)?;
+    let (predecessor, inherited) = Predecessor::meet(&folder, running)?;
     run(source, config, Some(folder), Some(predecessor), inherited)
 }
 

@@ -83,6 +83,8 @@ impl Member {
 
     /// Nothing changes here until the successor says that only the counts are missing.
     fn hand_over(&mut self, mut link: Link, sockets: &Sockets) -> io::Result<()> {
+        link.send(&())?;
+        link.receive::<()>(Link::PATIENCE)?;
         self.folder.send_fds(&sockets.bequest())?;
         link.receive::<()>(Link::PATIENCE)?;
         let counts =

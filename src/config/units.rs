@@ -117,7 +117,8 @@ pub(super) fn dollars<'de, D: Deserializer<'de>, T: From<f64>>(from: D) -> Resul
 /// An address to listen on. A port alone is on loopback, and `:port` is on every interface.
 pub(super) fn address(text: &str) -> Checked<SocketAddr> {
     let text = text.trim().to_lowercase();
-    let text = text.trim_start_matches("http://").trim_end_matches('/');
+    let text =
+        text.trim_start_matches("http://").trim_start_matches("https://").trim_end_matches('/');
     let on = |ip: Ipv4Addr, port: &str| Some(SocketAddr::new(ip.into(), port.parse().ok()?));
     let address = match text.rsplit_once(':') {
         None => on(Ipv4Addr::LOCALHOST, text),

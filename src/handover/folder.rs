@@ -9,11 +9,10 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use pingora::server::Fds;
 
 use super::{Ask, Link, Profile};
@@ -43,7 +42,7 @@ pub struct Neighbour {
 /// This process's socket. Dropping it removes that.
 pub struct Presence {
     socket: PathBuf,
-    leads: Arc<AtomicBool>,
+    profile: Arc<Mutex<Profile>>,
 }
 
 impl Folder {
@@ -115,14 +114,12 @@ impl Folder {
         // Processes in different containers may have the same pid.
         let socket = self.path.join(format!("{}-{:08x}{ENDING}", profile.pid, fastrand::u32(..)));
         let listener = UnixListener::bind(&socket)?;
-        let leads = Arc::new(AtomicBool::new(true));
-        let presence = Presence { socket, leads: leads.clone() };
+        let profile = Arc::new(Mutex::new(profile));
+        let presence = Presence { socket, profile: profile.clone() };
         let greet = move |stream| -> io::Result<()> {
             let mut link = Link::new(stream)?;
             match link.receive(ASK_PATIENCE)? {
-                Ask::Profile => {
-                    link.send(&Profile { leads: leads.load(SeqCst), ..profile.clone() })?
-                }
+                Ask::Profile => link.send(&*profile.lock())?,
                 ask => asked(ask, link),
             }
             Ok(())
@@ -136,20 +133,20 @@ impl Folder {
     }
 
     /// Pingora's handover of listening sockets, the receiving end. `invite` has them sent.
-    pub fn receive_fds<T>(&self, invite: impl FnOnce() -> io::Result<T>) -> io::Result<(Fds, T)> {
+    pub fn receive_fds(&self, invite: impl FnOnce() -> io::Result<()>) -> io::Result<Fds> {
         let (path, mut fds) = (self.path.join(FDS), Fds::new());
         _ = fs::remove_file(&path);
-        let invited = thread::scope(|scope| {
+        thread::scope(|scope| {
             let receiving = scope.spawn(|| fds.get_from_sock(&*path.to_string_lossy()));
             // A sender that comes too early sleeps for a second.
             while !path.exists() && !receiving.is_finished() {
                 thread::sleep(Duration::from_millis(1));
             }
-            let invited = invite()?;
+            invite()?;
             receiving.join().map_err(|_| io::Error::other("no socket could be made"))??;
-            io::Result::Ok(invited)
+            io::Result::Ok(())
         })?;
-        Ok((fds, invited))
+        Ok(fds)
     }
 
     pub fn send_fds(&self, fds: &Fds) -> io::Result<()> {
@@ -165,7 +162,11 @@ impl Neighbour {
 
 impl Presence {
     pub fn step_down(&self) {
-        self.leads.store(false, SeqCst);
+        self.profile.lock().leads = false;
+    }
+
+    pub fn note_stopping(&self) {
+        self.profile.lock().is_stopping = true;
     }
 }
 

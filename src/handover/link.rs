@@ -36,6 +36,8 @@ pub struct Profile {
     pub version: u32,
     pub pid: u32,
     pub leads: bool,
+    /// It has had SIGTERM.
+    pub is_stopping: bool,
     /// The systemd service that it runs in, where its successor must run too.
     pub service: Option<String>,
     /// As in its config, and as bound.

@@ -73,6 +73,23 @@ fn a_gateway_that_starts_after_a_crash_counts_the_slots_of_one_that_still_drains
 }
 
 #[test]
+fn a_gateway_that_starts_while_the_last_drains_takes_its_counts() {
+    let (provider, [gate]) = holding();
+    let limits = "providers.a.limits = { max_concurrent = 1, rpd = 2 }";
+    let mut gateway = Setup::new(&[&provider]).with(limits).start();
+    let mut holder = hold(&gateway.ask(Chat), 0);
+    gateway.signal(Signal::SIGTERM);
+    gateway.wait_for_log("draining", 1);
+    let _old = gateway.replace(&ANY_PORTS);
+    let mut waiter = gateway.ask(Chat).start();
+    wait_until_queued(&gateway, 1);
+    gate.open();
+    holder.finish().assert_answered();
+    waiter.finish().assert_answered();
+    gateway.ask(Chat).send().error(429);
+}
+
+#[test]
 fn rests_switches_and_counts_pass_on_and_so_does_what_the_old_process_learns_later() {
     let gate = Gate::default();
     let slow = gate.clone();
@@ -145,8 +162,8 @@ fn a_successor_that_dies_with_the_counts_in_hand_changes_nothing() {
     let socket = sockets.find(|name| name.to_str().unwrap().starts_with(&prefix)).unwrap();
     let fds = UnixListener::bind(run.join("handover")).unwrap();
     let mut link = UnixStream::connect(run.join(socket)).unwrap();
-    link.write_all(b"{\"take_over\":{\"pid\":1}}\nnull\n").unwrap();
-    assert_contains(&BufReader::new(link).lines().next().unwrap().unwrap(), "windows");
+    link.write_all(b"{\"take_over\":{\"pid\":1}}\nnull\nnull\n").unwrap();
+    assert_contains(&BufReader::new(link).lines().nth(1).unwrap().unwrap(), "windows");
     drop(fds);
     gateway.wait_for_log("the upgrade was given up", 1);
 
