@@ -98,7 +98,6 @@ fn run(
     live.watch()?;
     signals.listen(live.clone())?;
     let background = Background::start(live.clone())?;
-    Discovery::start(&live.current(), upstream.clone(), &background);
 
     let store_flusher = store.as_ref().map(Store::flusher);
     let counts = Counts { admission: admission.clone(), keys: keys.clone(), store: store_flusher };
@@ -122,6 +121,8 @@ fn run(
     // After the handover, as the file lags behind a running gateway.
     admission.offer_counts();
     keys.offer_counts();
+    // Only now, as it may spend a refresh token, whose heir an early exit would lose.
+    Discovery::start(&live.current(), upstream.clone(), &background);
     let banner = format!("{sockets}\n{}", live.current());
     let mut running = Running::start(sockets, live, admission, keys, ledger, upstream.clone())?;
     if let Some(Member { role, folder, presence, .. }) = &mut member {

@@ -6,6 +6,7 @@ import socket
 import ssl
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,33 +56,40 @@ class Nginx:
         return sum(row[2].endswith(f":{self.port:04X}") and row[3] == "01" for row in rows)
 
 
-@pytest.fixture
-def nginx(tmp_path: Path) -> Iterator[Nginx]:
+@contextmanager
+def running_nginx(folder: Path, http: str) -> Iterator[None]:
+    """nginx with those settings in its `http` block, and all its files in `folder`."""
     if not NGINX:
         pytest.skip("nginx is not installed")
+    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    (folder / "nginx.conf").write_text(f"""
+        daemon off; master_process off; pid nginx.pid; error_log stderr notice;
+        events {{}}
+        http {{ {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)} {http} }}
+    """)
+    with Process([NGINX, "-p", folder, "-c", "nginx.conf", "-e", "stderr"], folder, {}) as it:
+        it.wait_for("nginx/")
+        yield
+
+
+@pytest.fixture
+def nginx(tmp_path: Path) -> Iterator[Nginx]:
     port = free_port()
     AUTHORITY.cert_pem.write_to_path(tmp_path / "ca.pem")
     AUTHORITY.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(
         tmp_path / "server.pem"
     )
-    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    (tmp_path / "nginx.conf").write_text(f"""
-        daemon off; master_process off; pid nginx.pid; error_log stderr notice;
-        events {{}}
-        http {{
-            {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
-            log_format calls '$request_method $server_protocol $connection';
-            access_log access.log calls;
-            server {{
-                listen 127.0.0.1:{port} ssl http2;
-                ssl_certificate server.pem; ssl_certificate_key server.pem;
-                location = /token {{ return 200 '{{"access_token": "t"}}'; }}
-                location / {{ return 200 '{json.dumps(completion()[1])}'; }}
-            }}
+    http = f"""
+        log_format calls '$request_method $server_protocol $connection';
+        access_log access.log calls;
+        server {{
+            listen 127.0.0.1:{port} ssl http2;
+            ssl_certificate server.pem; ssl_certificate_key server.pem;
+            location = /token {{ return 200 '{{"access_token": "t"}}'; }}
+            location / {{ return 200 '{json.dumps(completion()[1])}'; }}
         }}
-    """)
-    with Process([NGINX, "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"], tmp_path, {}) as it:
-        it.wait_for("nginx/")
+    """
+    with running_nginx(tmp_path, http):
         yield Nginx(tmp_path, port)
 
 

@@ -16,7 +16,7 @@ import trustme
 
 from loopback import eventually, listening
 from processes import CLIENT_KEY, KEYWEIR, Gateway, Process, check
-from test_connections import NGINX, free_port
+from test_connections import free_port, running_nginx
 from test_oauth import Authority
 from trickle import Stream, Trickle, trickling
 
@@ -153,22 +153,9 @@ def test_a_new_certificate_is_served_and_a_bad_one_is_not(
 
 @contextmanager
 def nginx_before(url: str, folder: Path) -> Iterator[str]:
-    if not NGINX:
-        pytest.skip("nginx is not installed")
     port = free_port()
     location = (CONF / "nginx/keyweir.conf").read_text().replace("http://127.0.0.1:8787", url)
-    kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    (folder / "nginx.conf").write_text(f"""
-        daemon off; master_process off; pid nginx.pid; error_log stderr notice;
-        events {{}}
-        http {{
-            {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
-            access_log off;
-            server {{ listen 127.0.0.1:{port}; {location} }}
-        }}
-    """)
-    with Process([NGINX, "-p", folder, "-c", "nginx.conf", "-e", "stderr"], folder, {}) as nginx:
-        nginx.wait_for("nginx/")
+    with running_nginx(folder, f"access_log off; server {{ listen 127.0.0.1:{port}; {location} }}"):
         yield f"http://127.0.0.1:{port}"
 
 
