@@ -1,7 +1,7 @@
 """Measures what a fleet of three gateways costs its Valkey, and how fully it uses a cap.
 
-It needs valkey-server on PATH, and takes about six minutes. The server's own CPU time is what is
-measured, so the figures hold for any build of keyweir, and on a machine that has other work.
+It needs valkey-server on PATH, and takes about four minutes. The server's own CPU time is what is
+measured, so any build of keyweir will do.
 """
 
 import argparse
@@ -14,18 +14,24 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 GATEWAYS = 3
 # A minute's window is at its largest only after a minute.
 WARM_UP, SECONDS = 60, 15
+REPLAYS = 3
+FIELDS = {
+    "used_cpu_sys:|used_cpu_user:": 1e6,
+    "cmdstat_evalsha:calls=": 1,
+    "total_net_input_bytes:|total_net_output_bytes:": 1e-3,
+}
 LIMITS = {
     "A cap": "limits.max_concurrent = 1000",
-    "A cap, `rpm` and `rpd`": "limits = { max_concurrent = 1000, rpm = 1000000, rpd = 100000000 }",
     "A provider's cap; a key's `rpm`, `tpm` and `rpd`": "limits.max_concurrent = 1000\n"
     "key_limits = { rpm = 1000000, tpm = 1000000000, rpd = 100000000 }",
 }
@@ -120,33 +126,53 @@ def load(ports: list[int], seconds: float) -> int:
         return sum(pool.map(ask, ports))
 
 
-def spent(port: int) -> list[float]:
-    """The server's CPU microseconds, script calls and kilobytes of traffic so far."""
+def talk(port: int, commands: bytes, meanwhile: Callable[[], object] = int) -> str:
+    """Sends commands, and gives all that the server says until `meanwhile` has returned."""
     with socket.create_connection(("127.0.0.1", port), 60) as connection:
-        connection.sendall(b"INFO everything\r\nQUIT\r\n")
-        info = connection.makefile().read()
+        connection.sendall(commands)
+        meanwhile()
+        connection.sendall(b"QUIT\r\n")
+        return connection.makefile().read()
 
-    def total(field: str) -> float:
-        return sum(map(float, re.findall(rf"^(?:{field})([\d.]+)", info, re.MULTILINE)))
 
-    return [
-        total("used_cpu_sys:|used_cpu_user:") * 1e6,
-        total("cmdstat_evalsha:calls="),
-        total("total_net_input_bytes:|total_net_output_bytes:") / 1000,
-    ]
+def spent(port: int, work: Callable[[], int]) -> list[float]:
+    """The server's CPU microseconds, script calls and kilobytes, for each request of `work`."""
+
+    def totals() -> list[float]:
+        info = talk(port, b"INFO everything\r\n")
+        return [
+            scale * sum(map(float, re.findall(rf"^(?:{fields})([\d.]+)", info, re.MULTILINE)))
+            for fields, scale in FIELDS.items()
+        ]
+
+    before, requests = totals(), work()
+    return [(end - start) / requests for start, end in zip(before, totals(), strict=True)]
+
+
+def record(server: int, ports: list[int]) -> Callable[[], int]:
+    """Gives a function that sends the calls of some requests again, with no pause between them."""
+    answered = []
+    heard = talk(server, b"MONITOR\r\n", lambda: answered.append(load(ports, 5)))
+    calls = "".join(f"{call}\r\n" for call in re.findall(r'"EVALSHA".*', heard))
+    calls = re.sub(r'(deadline\\":)\d+', r"\g<1>1e15", calls)
+
+    def replay() -> int:
+        if re.search(r"^-", talk(server, calls.encode() * REPLAYS), re.MULTILINE):
+            sys.exit("the server refused a replayed call")
+        return answered[0] * REPLAYS
+
+    return replay
 
 
 def measure_cost(binary: Path, provider: int) -> None:
-    print("| Limits | In flight | Calls | Kilobytes | CPU, µs | Requests a second on one core |")
-    print("|-|-:|-:|-:|-:|-:|")
+    print("| Limits | In flight | Calls | kB | CPU, µs | Replayed, µs |\n|-|-:|-:|-:|-:|-:|")
     for name, limits in LIMITS.items():
         with fleet(binary, provider, limits) as (server, gateways):
             load(gateways[:1], WARM_UP)
             for ports in (gateways, gateways * 32):
-                before, requests = spent(server), load(ports, SECONDS)
-                totals = zip(before, spent(server), strict=True)
-                cpu, calls, traffic = ((end - start) / requests for start, end in totals)
-                figures = f"{calls:.2f} | {traffic:.1f} | {cpu:.0f} | {round(1e6 / cpu, -2):,.0f}"
+                cpu, calls, traffic = spent(server, partial(load, ports, SECONDS))
+                replayed, *_ = spent(server, record(server, ports))
+                figures = f"{calls:.2f} | {traffic:.1f} | {cpu:.0f} | {replayed:.0f}"
                 print(f"| {name} | {len(ports)} | {figures} |", flush=True)
 
 

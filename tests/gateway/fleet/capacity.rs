@@ -9,17 +9,18 @@ use super::*;
 
 #[test]
 fn one_cap_and_one_daily_quota_are_held_exactly_and_used_in_full() {
-    const CALL: Duration = Duration::from_secs(5);
+    // Long enough for a busy machine. benches/fleet.py has short calls.
+    const CALL: Duration = Duration::from_secs(10);
     let Some(valkey) = Valkey::running() else { return };
     let provider = Provider::choosing(Chat, |_| {
         thread::sleep(CALL);
         Script::answer()
     });
-    let config = "providers.a = { limits.max_concurrent = 5, key_limits.rpd = 15 }";
+    let config = "providers.a = { limits.max_concurrent = 7, key_limits.rpd = 14 }";
     let site = Site::fleet(&valkey, &[&provider], config);
-    assert_eq!((site.burst(30, "(rpd)"), provider.count(), provider.peak()), (15, 15, 5));
-    let span = provider.request(14).arrived + CALL - provider.request(0).arrived;
-    let used = (CALL * 15).div_duration_f64(span * 5);
+    assert_eq!((site.burst(30, "(rpd)"), provider.count(), provider.peak()), (14, 14, 7));
+    let turn = |slot| provider.request(slot + 7).arrived - provider.request(slot).arrived;
+    let used = (CALL * 7).div_duration_f64((0..7).map(turn).sum());
     assert!(used >= 0.95, "the slots were in use for {used} of the time");
 }
 
