@@ -37,7 +37,7 @@ pub struct Exchange {
     attempt: Option<Attempt>,
     output: Output,
     /// What cut the answer that is being continued.
-    first_cut: Option<Fault>,
+    first_cut: Option<Box<Fault>>,
     pub ending: Option<Ending>,
     pub tally: Tally,
 }
@@ -47,7 +47,7 @@ pub enum Ending {
     /// The output holds the rest of the reply.
     Answered,
     Forwarded(Bytes, Option<HeaderValue>),
-    Failed(Fault),
+    Failed(Box<Fault>),
 }
 
 impl Shared {
@@ -123,7 +123,8 @@ impl Exchange {
                 Step::Go(go) => self.begin(go, now),
                 Step::Wait(until) => return Ok(Some(until.since(now))),
                 Step::Refuse(fault) => {
-                    self.ending = Some(Ending::Failed(self.first_cut.take().unwrap_or(fault)));
+                    self.ending =
+                        Some(Ending::Failed(self.first_cut.take().unwrap_or(fault.into())));
                     return Err(stop());
                 }
             }
@@ -307,7 +308,7 @@ impl Exchange {
         if !self.output.is_committed() || failure.verdict == Verdict::Cancelled {
             return;
         }
-        let cause = self.first_cut.get_or_insert(failure.fault);
+        let cause = self.first_cut.get_or_insert(failure.fault.into());
         if self.output.answered().is_none() {
             self.ending = Some(Ending::Failed(cause.clone()));
             return;

@@ -64,7 +64,7 @@ async fn answer(
         // In two steps, so that an open stream keeps neither what the first needs nor the config.
         (Ok(endpoint), _) => {
             let Timeouts { hold, ping, .. } = config.timeouts;
-            match prepare(gateway, config, endpoint, &mut client).await {
+            match Box::pin(prepare(gateway, config, endpoint, &mut client)).await {
                 Ok(Answer::Own(body)) => return client.whole(body, None).await,
                 Ok(Answer::Provider(exchange)) => {
                     Supervisor::new(gateway, exchange, &mut client, hold, ping).run().await

@@ -12,6 +12,7 @@ use pingora::proxy::Session;
 
 use super::capture::Message;
 use super::record::Record;
+use super::subrequest::blank_head;
 use crate::wire::{ClientFormat, Fault, FaultKind, Writer};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -118,6 +119,8 @@ impl<'s> Responder<'s> {
             let head = self.begin_stream();
             self.capture(|reply| reply.begin(head.status, &head.headers));
             self.write(vec![HttpTask::Header(Box::new(head.into()), false)]).await;
+            // An agent's headers take kilobytes, and nothing reads them again.
+            blank_head(self.session.req_header_mut());
         }
         self.capture(|reply| reply.add(&bytes));
         if !self.gone
@@ -179,7 +182,9 @@ impl<'s> Responder<'s> {
     }
 
     async fn write(&mut self, tasks: Vec<HttpTask>) {
-        if self.gone || self.session.as_downstream_mut().response_duplex_vec(tasks).await.is_err() {
+        let session = self.session.as_downstream_mut();
+        // Boxed, so that an open stream keeps no room for it.
+        if self.gone || Box::pin(session.response_duplex_vec(tasks)).await.is_err() {
             self.leave();
         }
     }

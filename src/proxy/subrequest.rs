@@ -25,7 +25,6 @@ use super::warm::WarmUp;
 /// No header of the client's is in it, so none goes upstream by accident.
 const TEMPLATE: &[u8] = b"POST / HTTP/1.1\r\ncontent-length: 1\r\n\r\n";
 const PLACEHOLDER: Bytes = Bytes::from_static(b".");
-const USUAL_HEADERS: usize = 6;
 /// With this much ready for the client, it is written before more is read.
 const BATCH_BYTES: usize = 32 << 10;
 /// How often an attempt is polled in a row, before other tasks get their turn.
@@ -72,11 +71,10 @@ pub fn context_of<T: Clone + 'static>(session: &Session) -> Option<T> {
     session.subrequest_ctx.as_ref()?.user_ctx()?.downcast_ref::<T>().cloned()
 }
 
-/// Replaces the template's head by an empty one that has room for a call's headers.
+/// Replaces a head by one without a path or headers.
 pub fn blank_head(head: &mut RequestHeader) {
     let (mut blank, ()) = http::Request::new(()).into_parts();
     (blank.method, blank.version) = (head.method.clone(), head.version);
-    blank.headers.reserve(USUAL_HEADERS);
     *head = blank.into();
 }
 

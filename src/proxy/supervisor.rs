@@ -188,7 +188,7 @@ impl<'a, 's> Supervisor<'a, 's> {
             }
             Some(Ending::Failed(fault)) => {
                 if !client.is_streaming() && !exchange.lock().has_output() {
-                    return Err(fault);
+                    return Err(*fault);
                 }
                 let rest = exchange.lock().take_failure(&fault);
                 client.stream(rest, true).await;

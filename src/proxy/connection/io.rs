@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{ErrorKind, IoSlice, Result};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
@@ -13,13 +13,16 @@ use pingora::protocols::{
     ALPN, GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, Ssl,
     TimingDigest, UniqueID, UniqueIDType,
 };
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::{Connection, READING_HEAD, READING_PREFACE, SERVED, SERVING};
 use crate::wire::Fault;
 
 /// The size of what a client of HTTP/2 sends first.
 const PREFACE: usize = 24;
+
+/// Pingora keeps a body's read buffer until the reply ends, so what is never filled is never paid for.
+const LARGEST_READ: u64 = 16 << 10;
 
 impl Connection {
     fn poll_head(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<Result<()>> {
@@ -68,7 +71,7 @@ impl AsyncRead for Connection {
                 self.head.await_next();
             }
             READING_PREFACE => return self.poll_preface(cx, buffer),
-            _ => return Pin::new(&mut self.stream).poll_read(cx, buffer),
+            _ => return pin!((&mut self.stream).take(LARGEST_READ)).poll_read(cx, buffer),
         }
         self.poll_head(cx, buffer)
     }

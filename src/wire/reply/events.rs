@@ -1,5 +1,7 @@
 //! From a reply's frames to its events, which go to its progress and to the output.
 
+use std::cell::RefCell;
+
 use super::stencil::{Piece, Sample, Stencil};
 use super::{Output, Progress};
 use crate::wire::codec::{ReplyDecoder, UpstreamFormat};
@@ -7,38 +9,49 @@ use crate::wire::framing::{Deframer, Frame};
 use crate::wire::json::{Json, Tape};
 use crate::wire::neutral::Event;
 
+/// A larger event has a tape of its own, so that the thread's stays small.
+const USUAL_EVENT: usize = 16 << 10;
+
+thread_local! {
+    /// Nothing on it outlasts an event, so a thread's streams share it.
+    static TAPE: RefCell<Tape> = RefCell::default();
+}
+
 pub struct Events {
     pub upstream: &'static dyn UpstreamFormat,
     pub progress: Progress,
     decoder: Box<dyn ReplyDecoder>,
-    tape: Tape,
     stencil: Stencil,
 }
 
 impl Events {
     pub fn new(upstream: &'static dyn UpstreamFormat) -> Self {
-        let (progress, tape, stencil) = Default::default();
-        Self { upstream, progress, decoder: upstream.decoder(), tape, stencil }
+        let (progress, stencil) = Default::default();
+        Self { upstream, progress, decoder: upstream.decoder(), stencil }
     }
 
     pub fn take(&mut self, frame: Frame<'_>, output: &mut Output) {
-        if self.progress.is_over() {
-            return;
+        match frame.data.len() {
+            _ if self.progress.is_over() => {}
+            ..USUAL_EVENT => TAPE.with_borrow_mut(|tape| self.read(frame, tape, output)),
+            _ => self.read(frame, &mut Tape::default(), output),
         }
-        if let Some(event) = self.stencil.read(frame, &mut self.tape) {
+    }
+
+    fn read(&mut self, frame: Frame<'_>, tape: &mut Tape, output: &mut Output) {
+        if let Some(event) = self.stencil.read(frame, tape) {
             self.progress.note(&event);
             output.event(event, &mut self.progress);
             self.stencil.relayed(frame).into_iter().for_each(|parts| output.copy(parts));
         } else {
             self.stencil.forget();
-            self.scan(frame, output);
+            self.scan(frame, tape, output);
         }
         output.finish_if_done(&mut self.progress);
     }
 
-    fn scan(&mut self, frame: Frame<'_>, output: &mut Output) {
+    fn scan(&mut self, frame: Frame<'_>, tape: &mut Tape, output: &mut Output) {
         let name = str::from_utf8(frame.name).unwrap_or_default();
-        let mut tape = std::mem::take(&mut self.tape);
         match tape.parse(frame.data) {
             Ok(data) => self.decode(name, data, output),
             Err(_) if frame.data == b"[DONE]" => self.progress.note(&Event::Done),
@@ -50,7 +63,6 @@ impl Events {
                 self.progress.skip_event(memchr::memmem::find(frame.data, marker).is_some());
             }
         }
-        self.tape = tape;
     }
 
     pub fn take_whole(&mut self, body: &[u8], verbatim: bool, output: &mut Output) {
