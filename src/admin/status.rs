@@ -27,7 +27,7 @@ pub struct Status {
     /// `None` for a gateway by itself.
     pub fleet: Option<Membership>,
     pub reloads: ReloadLog,
-    /// Of the config, the ledger and the fleet.
+    /// Of the config, the ledger, the fleet and a drain.
     pub warnings: Vec<String>,
 }
 
@@ -56,6 +56,8 @@ impl Admin {
         let ledger = ledger_warnings(self.gateway.ledger.health());
         let fleet = admission.peers().map(|peers| peers.membership());
         let cut_off = fleet.as_ref().filter(|it| !it.joined).map(Membership::to_string);
+        let stopping = (self.gateway.unready)().map(|why| format!("Not ready: {why}"));
+        let troubles = ledger.chain(cut_off).chain(stopping);
         Status {
             version: env!("CARGO_PKG_VERSION").into(),
             listen: self.gateway.address,
@@ -68,7 +70,7 @@ impl Admin {
             providers,
             fleet,
             reloads: self.gateway.config.reload_log(),
-            warnings: config.warnings.iter().cloned().chain(ledger).chain(cut_off).collect(),
+            warnings: config.warnings.iter().cloned().chain(troubles).collect(),
         }
     }
 }

@@ -37,7 +37,7 @@ pub struct Create {
     #[arg(long, value_name = "WHEN")]
     expires: Option<String>,
     /// What it may spend, in US dollars
-    #[arg(long, value_name = "USD")]
+    #[arg(long, value_name = "USD", value_parser = dollars)]
     budget: Option<f64>,
     /// The budget's period: day, week, month or total [default: month]
     #[arg(long, value_name = "PERIOD", requires = "budget")]
@@ -70,7 +70,10 @@ pub fn keys(command: Command, source: Source) -> Outcome {
     if source.model.is_some() {
         return Err("--model has no meaning here; a key's models are given with --models".into());
     }
-    let keys = open(source)?;
+    let (data_dir, config) = find_data(source)?;
+    let keys = Keys::new(&data_dir, Admission::new(Arc::new(SystemClock::new())));
+    config.iter().for_each(|config| keys.configure(config));
+    let folder = data_dir.display();
     let list = || keys.refresh().map(|()| keys.list());
     match command {
         Command::Create(create) => {
@@ -78,24 +81,20 @@ pub fn keys(command: Command, source: Source) -> Outcome {
             writeln!(std::io::stdout(), "{secret}").map_err(|error| {
                 format!("the key was made but can't be printed ({error}); revoke `{name}`")
             })?;
-            let note = "Copy it now: it can't be shown again";
-            _ = writeln!(std::io::stderr(), "keyweir: made the key `{name}`. {note}");
+            _ = writeln!(
+                std::io::stderr(),
+                "keyweir: made the key `{name}`. Copy it now: it can't be shown again. \
+                 Every caller of the gateway on {folder} needs a key"
+            );
         }
         Command::List { json: true } => say(serde_json::to_string_pretty(&list()?)?),
         Command::List { json: false } => say(table(&list()?)),
         Command::Revoke { name } => {
-            keys.revoke(&name)?;
+            keys.revoke(&name).map_err(|error| format!("in {folder}: {error}"))?;
             say(format_args!("Revoked the key `{}`.", name.trim()));
         }
     }
     Ok(())
-}
-
-fn open(source: Source) -> Outcome<Arc<Keys>> {
-    let (data_dir, config) = find_data(source)?;
-    let keys = Keys::new(&data_dir, Admission::new(Arc::new(SystemClock::new())));
-    config.iter().for_each(|config| keys.configure(config));
-    Ok(keys)
 }
 
 impl Create {
@@ -110,6 +109,10 @@ impl Create {
         let terms = json!({ "models": self.models, "limits": given(limits), "budget": budget });
         KeySpec { name: self.name, expires: self.expires, terms: given(terms) }
     }
+}
+
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    text.trim().trim_start_matches('$').parse().map_err(|_| "expected dollars, such as 50 or 7.50")
 }
 
 /// The fields of an object that aren't null.

@@ -61,8 +61,8 @@ enum Command {
     },
     /// Print the shell settings that point a client at the gateway
     ///
-    /// Use it as: eval "$(keyweir connect claude)". Here --listen is where the gateway is, and
-    /// --model is the route or provider/model that the client should ask for.
+    /// Use it as: eval "$(keyweir connect claude)". Here --listen is the gateway's address or URL,
+    /// and --model is the route or provider/model that the client should ask for.
     Connect { client: connect::Client },
     /// Make, list and revoke the keys that clients send, whether or not the gateway runs
     #[command(subcommand)]

@@ -31,6 +31,9 @@ enum Export {
     Export {
         #[arg(long, default_value = "jsonl", ignore_case = true)]
         format: ExportFormat,
+        /// Leave out the requests from then on, written as for --since
+        #[arg(long, value_name = "WHEN")]
+        until: Option<String>,
     },
 }
 
@@ -40,9 +43,12 @@ pub fn usage(Usage { export, by, since, json }: Usage, source: Source) -> Outcom
     let since = since.map_err(|problem| format!("--since: {problem}"))?;
     let (data_dir, _) = find_data(source)?;
     let history = History::new(&data_dir);
-    if let Some(Export::Export { format }) = export {
+    if let Some(Export::Export { format, until }) = export {
+        let until = until.map(|text| parse_since(&text, now)).transpose();
+        let until = until.map_err(|problem| format!("--until: {problem}"))?;
+        let last = until.map_or(now, |until| until.shifted(-1).min(now));
         let mut out = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
-        return match history.export(format, since, now, &mut out) {
+        return match history.export(format, since, last, &mut out) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
             _ => Ok(()),
         };

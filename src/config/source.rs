@@ -108,12 +108,18 @@ impl Source {
     }
 
     fn load_environment(&self, inputs: &mut Inputs) -> Result<Config, ConfigError> {
+        // It can only have been made since the start. Reading it has it watched.
+        let has_file = inputs.read(&self.dir.join(DEFAULT_FILE)).is_ok();
         let mut context = Context::new(&self.dir, &self.env, inputs);
         context.read_dotenv()?;
         let presets = Presets::built_in()?;
         let environment = Environment::read(&mut context, &presets)?;
         let locate = |problem| environment.locate(&problem);
-        resolve::config(&environment.tree(), self, &presets, context, locate)
+        let mut config = resolve::config(&environment.tree(), self, &presets, context, locate)?;
+        config.warnings.extend(has_file.then(|| {
+            format!("{DEFAULT_FILE} is new, and isn't read until `keyweir serve --upgrade`")
+        }));
+        Ok(config)
     }
 }
 

@@ -33,7 +33,9 @@ pub struct Connection {
 impl Connection {
     /// Errors here are fit to be shown.
     pub async fn open(settings: config::Fleet) -> Result<Self, String> {
-        within(settings.timeout.max(CONNECT), &settings, Self::connect(settings.clone())).await
+        let time = settings.timeout.max(CONNECT);
+        let opened = within(time, &settings, Self::connect(settings.clone())).await;
+        opened.map_err(|error| format!("{error}{}", advice(&error, &settings)))
     }
 
     async fn connect(settings: config::Fleet) -> RedisResult<Self> {
@@ -75,6 +77,20 @@ impl Connection {
         let mut call = self.script.key(&self.prefix);
         call.arg(&self.channel).arg(batch);
         within(self.settings.timeout, &self.settings, call.invoke_async(&mut self.server)).await
+    }
+}
+
+/// What would most likely mend a failure to connect.
+fn advice(error: &str, settings: &config::Fleet) -> String {
+    let says = |words: &[&str]| words.iter().any(|word| error.to_lowercase().contains(word));
+    if says(&["noperm"]) {
+        format!("; let its user have the keys and channels that start with `{}:`", settings.name)
+    } else if says(&["auth", "wrongpass"]) {
+        "; check the user and the password in `redis_url`".into()
+    } else if says(&["no answer", "reset", "end of file"]) {
+        "; check `redis_url`, which starts with rediss:// only for a server with TLS".into()
+    } else {
+        String::new()
     }
 }
 

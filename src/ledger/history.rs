@@ -109,11 +109,11 @@ impl History {
         &self,
         format: ExportFormat,
         since: Time,
-        now: Time,
+        last: Time,
         out: &mut impl Write,
     ) -> io::Result<()> {
         format.write_head(out)?;
-        let mut pages = Pages::new(unix_millis(since), unix_millis(now) + 1);
+        let mut pages = Pages::new(unix_millis(since), unix_millis(last) + 1);
         while let Some(rows) =
             store::read(&self.0, |file| pages.turn(file)).map_err(io::Error::other)?.flatten()
         {

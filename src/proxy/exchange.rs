@@ -21,7 +21,7 @@ use crate::admission::{Failure, Time, Verdict};
 use crate::clients::Pass;
 use crate::config::Key;
 use crate::providers::{Upstream, Way, redact};
-use crate::routing::{Go, Journey, Step};
+use crate::routing::{self, Go, Journey, Step};
 use crate::wire::{self, Audience, Fault, Output, ReplyReader};
 
 /// The exchange. Only the request's own task takes the lock, so nobody ever waits for it.
@@ -123,6 +123,7 @@ impl Exchange {
                 Step::Go(go) => self.begin(go, now),
                 Step::Wait(until) => return Ok(Some(until.since(now))),
                 Step::Refuse(fault) => {
+                    let fault = routing::note_share(fault, &self.gateway.admission);
                     self.ending =
                         Some(Ending::Failed(self.first_cut.take().unwrap_or(fault.into())));
                     return Err(stop());

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::leg::Leg;
-use crate::admission::{Block, Cause, Failure, Level, Refusal, Source, Time, Unit, Verdict};
+use crate::admission::{
+    Admission, Block, Cause, Failure, Level, Refusal, Source, Time, Unit, Verdict,
+};
 use crate::wire::{Fault, FaultKind};
 
 /// The `Retry-After` when nobody can know.
@@ -37,6 +39,16 @@ pub fn queue_full(legs: &[Leg], now: Time) -> Fault {
         sentence(&cause.message)
     );
     Fault { message, retry_after: cause.retry_after.or(Some(SOON)), ..cause }
+}
+
+/// A limit that is reached while the gateway is cut off from its fleet may be only its share.
+pub fn note_share(mut fault: Fault, admission: &Admission) -> Fault {
+    let is_cut_off = || admission.peers().is_some_and(|peers| !peers.membership().joined);
+    if fault.kind == FaultKind::RateLimited && is_cut_off() {
+        fault.message += " This gateway is cut off from its fleet and keeps to its share, so there \
+                          may be room sooner.";
+    }
+    fault
 }
 
 pub fn always_stale(provider: &str) -> Fault {

@@ -203,7 +203,12 @@ impl Journey {
         if !leg.absorb(verdict, lease.key(), is_last, now) {
             self.refusal = Some(fault.clone());
         }
-        leg.failure = Some((failure, lease.key().fingerprint));
+        // What a working key was told of the model is worth more than another key's being bad.
+        let is_unknown =
+            leg.failure.as_ref().is_some_and(|it| it.0.verdict == Verdict::NoSuchModel);
+        if !(is_unknown && matches!(verdict, Verdict::BadKey | Verdict::NoCredit { .. })) {
+            leg.failure = Some((failure, lease.key().fingerprint));
+        }
     }
 
     /// A pooled connection was dead. That is nobody's fault, and no attempt. It still counts

@@ -11,6 +11,6 @@ mod simulation;
 #[cfg(test)]
 pub mod tests;
 
-pub use explain::{describe, name_limit, try_again};
+pub use explain::{describe, name_limit, note_share, try_again};
 pub use journey::{Demand, Go, Journey, Step};
 pub use plan::{Plan, Target, listed, resolve, untagged};

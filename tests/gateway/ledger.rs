@@ -125,6 +125,8 @@ fn usage_works_before_during_and_after_a_run() {
          total             2       0     22       0      14  $0.0002\n"
     );
     assert_eq!(gateway.setup.command(&["usage", "export", "--since", "2500-01-01"]).unwrap(), "");
+    let until = |when| gateway.setup.command(&["usage", "export", "--until", when]).unwrap();
+    assert_eq!((until("1h").is_empty(), until("2500-01").is_empty()), (true, false));
 }
 
 #[test]

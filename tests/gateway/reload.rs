@@ -111,3 +111,12 @@ fn a_raised_limit_admits_a_request_that_is_waiting() {
     waiting.finish().assert_answered();
     assert_eq!(provider.peak(), 2);
 }
+
+#[test]
+fn a_file_that_is_made_after_the_start_is_pointed_out() {
+    let provider = Provider::healthy(Chat);
+    let gateway = Setup::bare().env("LOCAL_API_BASE", &provider.url()).start();
+    gateway.setup.file("keyweir.toml", "");
+    gateway.wait_for_log("keyweir.toml is new, and isn't read until", 1);
+    gateway.ask(Chat).model("local/m").send().assert_answered();
+}

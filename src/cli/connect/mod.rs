@@ -17,6 +17,8 @@ use super::sockets::reachable;
 use super::{Outcome, say};
 use crate::config::{CLIENT_KEY, ConfigError, Server, Source};
 
+const URL: &str = "a URL such as https://llm.example.com";
+
 /// What a client must know of the gateway.
 struct Gateway {
     /// The root, without a trailing slash.
@@ -37,7 +39,9 @@ pub fn connect(client: Client, source: Source) -> Outcome {
 
 fn script(client: Client, mut source: Source) -> Outcome<Script> {
     // Here these flags describe a gateway that runs elsewhere; they don't set one up.
-    let (listen, asked) = (source.listen_address()?, source.model.take());
+    let given_url = source.listen.take_if(|text| text.contains("://"));
+    let listen = source.listen_address().map_err(|error| format!("{error}, or {URL}"))?;
+    let asked = source.model.take();
     let config = match (Source { listen: None, skip_secrets: true, ..source }).load() {
         // Its keys may well be in the environment of another terminal.
         Err(ConfigError::NothingConfigured { .. }) => None,
@@ -54,7 +58,22 @@ fn script(client: Client, mut source: Source) -> Outcome<Script> {
     };
     let asked = asked.as_deref().map(str::trim).filter(|name| !name.is_empty());
     let models = Models::choose(config, asked, client.own_model())?;
-    client.script(&Gateway { url: url(scheme, address)?, key, models })
+    let url = given_url.as_deref().map_or_else(|| url(scheme, address), root)?;
+    let mut script = client.script(&Gateway { url, key, models })?;
+    if scheme == "https" && given_url.is_none() {
+        script.notes.push(format!("if the certificate is for a name, give --listen {URL}"));
+    }
+    Ok(script)
+}
+
+fn root(url: &str) -> Outcome<String> {
+    let root = url.trim().trim_end_matches('/').trim_end_matches("/v1");
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b":/.-_[]".contains(&byte);
+    let is_web = |uri: http::Uri| matches!(uri.scheme_str(), Some("http" | "https"));
+    match root.bytes().all(is_plain) && root.parse().is_ok_and(is_web) {
+        true => Ok(root.to_owned()),
+        false => Err(format!("--listen: expected an address, or {URL}").into()),
+    }
 }
 
 fn url(scheme: &str, address: SocketAddr) -> Outcome<String> {

@@ -131,3 +131,15 @@ fn what_cannot_work_is_refused_with_the_fix() {
         assert!(error.to_string().contains(expected), "{error}");
     }
 }
+
+#[test]
+fn a_gateway_can_be_named_by_its_url() {
+    for url in ["https://llm.example.com", " https://llm.example.com/v1/"] {
+        let script = run(Client::Claude, Some(""), url, "").unwrap();
+        assert_eq!(variable(&script, "ANTHROPIC_BASE_URL"), "https://llm.example.com");
+    }
+    for wrong in ["llm.example.com:443", "ftp://llm.example.com", "https://a.example/$(id)"] {
+        let error = run(Client::Claude, Some(""), wrong, "").err().unwrap().to_string();
+        assert!(error.contains("a URL such as"), "{error}");
+    }
+}

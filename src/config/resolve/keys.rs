@@ -69,8 +69,8 @@ pub(super) fn resolve(
 
 /// What is odd about a secret that was probably meant as something else.
 fn doubt(secret: &str) -> Option<&'static str> {
-    let is_name = secret.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
-    if secret.starts_with('$') || (is_name && secret.ends_with("_API_KEY")) {
+    let is_name = secret.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+    if secret.starts_with('$') || (is_name && secret.contains("_API_KEY")) {
         Some(r#"looks like a variable's name, and is sent as it is; write "env:NAME" to read one"#)
     } else if secret.contains(',') {
         Some("has a comma, and is sent as one key; list keys apart, or number their variables")

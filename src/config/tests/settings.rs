@@ -225,3 +225,11 @@ fn a_command_that_reads_no_keys_takes_settings_that_depend_on_them() {
     let config = Source { skip_secrets: true, ..Source::default() }.load_toml(&text).unwrap();
     assert_eq!(config.providers.len(), 2);
 }
+
+#[test]
+fn a_variable_without_its_prefix_is_pointed_out() {
+    for (secret, warns) in [("GROQ_API_KEY_1", true), ("$GROQ_KEY", true), ("AB12_CD34", false)] {
+        let config = Config::from_toml(&format!("providers.groq.keys = ['{secret}']")).unwrap();
+        assert_eq!(config.warnings.iter().any(|it| it.contains("env:NAME")), warns, "{secret}");
+    }
+}

@@ -231,7 +231,11 @@ impl Answer {
     fn failure(&self, provider: &Provider, key: &Key) -> Failure {
         let code = self.text("error");
         let words: Vec<_> = code.into_iter().chain(self.text("error_description")).collect();
-        let words = if words.is_empty() { "no token".to_owned() } else { words.join(": ") };
+        let words = if words.is_empty() {
+            "no token; check its `token_url`".to_owned()
+        } else {
+            words.join(": ")
+        };
         let words = scrub(provider, key, &words).replace(char::is_control, " ");
         let words: String = words.chars().take(MAX_REASON_CHARS).collect();
         let mut failure =

@@ -173,3 +173,10 @@ fn without_rests_a_request_tries_each_key_once() {
     assert_eq!(request.refused().retry_after, Some(secs(9)));
     rig.serve("a/m");
 }
+
+#[test]
+fn a_bad_key_does_not_hide_that_the_model_is_unknown() {
+    let rig = Rig::new(&provider("a", 2, ""));
+    let unknown = rig.request("a/m").go().fail(Verdict::NoSuchModel);
+    assert_eq!(unknown.go().fail(Verdict::BadKey).refused().status(), 404);
+}

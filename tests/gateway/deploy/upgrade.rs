@@ -165,6 +165,9 @@ fn a_draining_gateway_is_not_ready_and_outlasts_its_predecessor() {
     assert_eq!(gateway.admin("/readyz").send().status, 200);
     gateway.signal(Signal::SIGTERM);
     wait_for("/readyz to fail", || (gateway.admin("/readyz").send().status == 503).then_some(()));
+    let status =
+        gateway.admin("/api/status").header("authorization", "Bearer a-made-up-admin-token");
+    assert_contains(&status.send().body, "shutting down");
     gate.open();
     stream.finish().assert_answered();
     drop(stream);

@@ -90,6 +90,7 @@ fn a_guess_at_what_others_took_of_a_learned_quota_is_put_right() {
     site.wait_for_status("/fleet/joined", false);
     let statuses = [(); 5].map(|()| site.gateways[0].ask(Chat).send().status);
     assert_eq!(statuses, [200, 200, 200, 200, 429]);
+    assert_contains(&site.gateways[0].ask(Chat).send().error(429), "keeps to its share");
     valkey.start();
     site.wait_until_joined();
     site.wait_for_status("/providers/0/keys/0/limits/0/remaining", 8);
