@@ -42,7 +42,9 @@ mod tests {
             ("10.0.0.1", &["192.0.2.7, unknown"], "10.0.0.1"),
         ] {
             let mut headers = HeaderMap::new();
-            lines.iter().for_each(|it| _ = headers.append("x-forwarded-for", it.parse().unwrap()));
+            for line in lines {
+                headers.append("x-forwarded-for", line.as_bytes().try_into().unwrap());
+            }
             let found = client_address(peer.parse().unwrap(), &headers, &trusted);
             assert_eq!(found.to_string(), expected, "{lines:?}");
         }

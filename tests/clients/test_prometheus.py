@@ -39,9 +39,19 @@ def wire() -> Format:
 
 
 @pytest.fixture
-def gateway(tmp_path: Path, upstream: Upstream, wire: Format) -> Iterator[Gateway]:
-    """It has served a model with an awkward name, met a rate limit, and refused a config."""
+def closed_port() -> Iterator[int]:
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+@pytest.fixture
+def gateway(
+    tmp_path: Path, upstream: Upstream, wire: Format, closed_port: int
+) -> Iterator[Gateway]:
+    """It has no fleet in reach, and has served an odd name, met a limit and refused a config."""
     config = f"""
+        fleet.redis_url = "redis://127.0.0.1:{closed_port}"
         server.admin_token = "{TOKEN}"
         {upstream.config()}
         key_limits.rpd = 50
@@ -118,8 +128,9 @@ def test_prometheus_gets_the_figures_and_raises_an_alert(query: Query) -> None:
     verdicts = {it["metric"]["verdict"]: it["value"][1] for it in query("keyweir_attempts_total")}
     assert verdicts == {"success": "1", "rate_limited": "1"}
 
-    alerts = wait_for(query, "ALERTS")
-    assert [alert["metric"]["alertname"] for alert in alerts] == ["KeyweirReloadFailed"]
+    wait_for(query, "count(ALERTS) > 1")
+    alerts = {alert["metric"]["alertname"] for alert in query("ALERTS")}
+    assert alerts == {"KeyweirCutOffFromFleet", "KeyweirReloadFailed"}
     for panel in json.loads(DASHBOARD.read_text())["panels"]:
         for target in panel["targets"]:
             wait_for(query, re.sub(r"\$__\w+", "5m", target["expr"].replace("$instance", ".*")))

@@ -160,7 +160,8 @@ fn readiness_waits_for_the_first_attempt_to_join() {
     let config = "fleet.timeout = '2s'\nproviders.a.limits.rpd = 5";
     let site = Site::of(vec![member(&valkey, &[&provider]).with(config).start()]);
     assert_eq!(site.ask().get("/readyz").send().status, 200);
-    assert_eq!(status(&site.gateways[0])["fleet"]["error"], "no answer within 2s");
+    let error = status(&site.gateways[0])["fleet"]["error"].to_string();
+    assert_contains(&error, "no answer within 2s; check `redis_url`");
     site.serve(2);
     valkey.signal(Signal::SIGCONT);
     site.wait_until_joined();
