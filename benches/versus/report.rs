@@ -49,8 +49,9 @@ pub fn row(outcome: &Outcome) -> bool {
     for (n, (base, figure)) in floor.figures.iter().zip(&keyweir.figures).enumerate() {
         let ratio = figure.value / base.value;
         let (met, verdict) = match row.targets.get(n) {
-            _ if n == 0 && (floor.fell_behind || keyweir.fell_behind) => {
-                (false, "FELL BEHIND".into())
+            _ if n == 0 && keyweir.fell_behind => (false, "FELL BEHIND".into()),
+            _ if n == 0 && floor.fell_behind => {
+                (row.is_only_reported(), "nginx fell behind".into())
             }
             Some(Target::Times(most)) => judge(ratio <= *most, format!("{most}×")),
             Some(Target::AtMost(most)) => judge(figure.value <= *most, format!("{most}")),

@@ -66,6 +66,10 @@ const fn row(name: &'static str, work: &'static str, job: Job, targets: &'static
 }
 
 impl Row {
+    pub fn is_only_reported(&self) -> bool {
+        matches!(self.targets, [Reported])
+    }
+
     const fn beside(self, usual: Job) -> Self {
         Self { usual: Some(usual), ..self }
     }
