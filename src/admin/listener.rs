@@ -1,7 +1,8 @@
 //! The socket, and a thread of its own that serves it.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, TcpListener};
+use std::os::fd::IntoRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use pingora::apps::ServerApp;
 use pingora::http::ResponseHeader;
 use pingora::protocols::Stream;
 use pingora::protocols::http::ServerSession;
-use pingora::server::{ListenFds, ShutdownWatch};
+use pingora::server::{Fds, ShutdownWatch};
 use pingora::services::{Service, listening};
 use pingora::{Error, ErrorType, Result};
 use tokio::sync::Semaphore;
@@ -40,8 +41,8 @@ const ALWAYS: [(&str, &str); 4] = [
 ];
 
 impl Admin {
-    /// Serves the socket that `fds` has for its address. It takes connections until `shutdown`.
-    pub fn serve(self, fds: ListenFds, shutdown: ShutdownWatch) -> io::Result<()> {
+    /// Takes connections until `shutdown`.
+    pub fn serve(self, listener: TcpListener, shutdown: ShutdownWatch) -> io::Result<()> {
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime =
             builder.enable_all().max_blocking_threads(WORKERS).thread_name("admin").build()?;
@@ -50,9 +51,11 @@ impl Admin {
         let app = App { admin: Arc::new(self), failures: Failures::default(), room };
         let mut listening = listening::Service::new("admin".into(), app);
         listening.add_tcp(&address);
+        let mut fds = Fds::new();
+        fds.add(address, listener.into_raw_fd());
         let run = move || {
             runtime.block_on(async {
-                listening.start_service(Some(fds), shutdown, 1).await;
+                listening.start_service(Some(Arc::new(fds.into())), shutdown, 1).await;
                 std::future::pending::<()>().await;
             });
         };

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::notify;
 use super::signals::{Event, Signals};
-use super::sockets::Sockets;
+use super::sockets::{Socket, Sockets};
 use super::succession::Member;
 use crate::admin::{Admin, Parts};
 use crate::admission::Admission;
@@ -68,10 +68,10 @@ impl Running {
                 in_flight: Box::new(move || counted.in_flight()),
                 unready: Box::new(move || asked.unready()),
             };
-            Admin::new(parts, admin.address).serve(sockets.by_address(), closing)?;
+            Admin::new(parts, admin.address).serve(admin.listener()?, closing)?;
         }
-        let addresses: Vec<_> = sockets.gateway.iter().map(|socket| socket.address).collect();
-        let service = Service::start(&gateway, &addresses, sockets.by_address())?;
+        let listeners = sockets.gateway.iter().map(Socket::listener).collect::<io::Result<_>>()?;
+        let service = Service::start(&gateway, listeners)?;
         Ok(Self { sockets, config, service, admin_closed })
     }
 
@@ -108,10 +108,11 @@ impl Running {
 
     fn stop(&mut self) -> Drain {
         self.service.fail_readiness();
-        self.service.hang_up();
         notify::stopping(self.config.current().timeouts.drain.saturating_add(LAST_STEPS));
         tracing::info!(requests = self.service.requests(), "draining");
-        self.close(false)
+        let drain = self.close(false);
+        self.service.hang_up();
+        drain
     }
 
     /// Leaves the sockets and the config to the process that has taken over.

@@ -3,18 +3,17 @@
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
-use std::os::fd::{IntoRawFd, RawFd};
-use std::sync::Arc;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
-use parking_lot::Mutex;
-use pingora::server::{Fds, ListenFds};
+use filedescriptor::FileDescriptor;
+use pingora::server::Fds;
 use socket2::{Domain, Type};
 
 use super::{Outcome, warn};
 use crate::config::Config;
 
-/// Pingora raises it when it starts to accept.
-const BACKLOG: i32 = 1024;
+/// The kernel lowers it to its own limit.
+const BACKLOG: i32 = 65_535;
 const ADMIN: &str = "admin";
 const GATEWAY: &str = "gateway";
 
@@ -25,13 +24,12 @@ pub struct Sockets {
     scheme: &'static str,
 }
 
-/// Its descriptor is Pingora's to close.
 pub struct Socket {
     is_admin: bool,
     /// As in the config, where the port may be 0.
     asked: SocketAddr,
     pub address: SocketAddr,
-    fd: RawFd,
+    listener: TcpListener,
 }
 
 impl Sockets {
@@ -60,7 +58,6 @@ impl Sockets {
             }
             bound => Some(bound?),
         };
-        inherited.iter().for_each(|unused| _ = nix::unistd::close(unused.fd));
         Ok(Self { gateway, admin, scheme: config.server.scheme() })
     }
 
@@ -68,21 +65,14 @@ impl Sockets {
         self.gateway.first().map_or(crate::config::Server::LISTEN, |first| first.address)
     }
 
-    /// For Pingora's listeners.
-    pub fn by_address(&self) -> ListenFds {
-        Arc::new(Mutex::new(self.table(|socket| socket.address.to_string())))
-    }
-
     /// For the next process, which reads it with [`Socket::inherit`].
     pub fn bequest(&self) -> Fds {
-        self.table(|Socket { is_admin, asked, address, .. }| {
-            format!("{},{asked},{address}", if *is_admin { ADMIN } else { GATEWAY })
-        })
-    }
-
-    fn table(&self, name: fn(&Socket) -> String) -> Fds {
         let mut fds = Fds::new();
-        self.gateway.iter().chain(&self.admin).for_each(|socket| fds.add(name(socket), socket.fd));
+        for Socket { is_admin, asked, address, listener } in self.gateway.iter().chain(&self.admin)
+        {
+            let role = if *is_admin { ADMIN } else { GATEWAY };
+            fds.add(format!("{role},{asked},{address}"), listener.as_raw_fd());
+        }
         fds
     }
 }
@@ -105,9 +95,14 @@ impl Socket {
             let mut parts = name.split(',');
             let is_admin = parts.next()? == ADMIN;
             let (asked, address) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
-            Some(Self { is_admin, asked, address, fd })
+            Some(Self { is_admin, asked, address, listener: own(fd)? })
         });
         sockets.collect()
+    }
+
+    /// Another handle on it. The socket closes with the last one.
+    pub fn listener(&self) -> io::Result<TcpListener> {
+        self.listener.try_clone()
     }
 
     fn bind(asked: SocketAddr, is_admin: bool, only_v6: bool) -> io::Result<Self> {
@@ -120,8 +115,15 @@ impl Socket {
         socket.bind(&asked.into())?;
         socket.listen(BACKLOG)?;
         let listener = TcpListener::from(socket);
-        Ok(Self { is_admin, asked, address: listener.local_addr()?, fd: listener.into_raw_fd() })
+        Ok(Self { is_admin, asked, address: listener.local_addr()?, listener })
     }
+}
+
+/// Takes over a descriptor that Pingora has received. Only a copy can be owned without `unsafe`.
+fn own(fd: RawFd) -> Option<TcpListener> {
+    let copy = FileDescriptor::dup(&fd).and_then(|copy| copy.as_file());
+    _ = nix::unistd::close(fd);
+    Some(OwnedFd::from(copy.ok()?).into())
 }
 
 fn explain(address: SocketAddr, error: &io::Error, setting: &str, inherited: &[Socket]) -> String {

@@ -12,6 +12,7 @@ use super::order::{Order, Purpose};
 use super::record::Record;
 use super::respond::Responder;
 use super::room::Holding;
+use super::subrequest::Launcher;
 use super::supervisor::Supervisor;
 use super::{Gateway, body, catalog};
 use crate::clients::{Caller, Lock, Pass, check_page, client_address};
@@ -26,18 +27,24 @@ enum Answer {
 }
 
 /// Answers a request, whatever happens.
-pub async fn serve(gateway: &Arc<Gateway>, session: &mut Session, record: &mut Record) {
+pub async fn serve(
+    gateway: &Arc<Gateway>,
+    launcher: &Launcher,
+    session: &mut Session,
+    record: &mut Record,
+) {
     let is_surplus = Connection::begin_request(session);
     if is_surplus {
         session.set_keepalive(None);
     }
-    answer(gateway, session, record, is_surplus).await;
+    answer(gateway, launcher, session, record, is_surplus).await;
     Connection::end_request(session).await;
 }
 
 /// `is_surplus`: the request came on a connection that is over the limit.
 async fn answer(
     gateway: &Arc<Gateway>,
+    launcher: &Launcher,
     session: &mut Session,
     record: &mut Record,
     is_surplus: bool,
@@ -67,7 +74,7 @@ async fn answer(
             match Box::pin(prepare(gateway, config, endpoint, &mut client)).await {
                 Ok(Answer::Own(body)) => return client.whole(body, None).await,
                 Ok(Answer::Provider(exchange)) => {
-                    Supervisor::new(gateway, exchange, &mut client, hold, ping).run().await
+                    Supervisor::new(gateway, exchange, &mut client, hold, ping).run(launcher).await
                 }
                 Err(fault) => Err(fault),
             }

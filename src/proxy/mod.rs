@@ -2,13 +2,14 @@
 //!
 //! A request's way, in reading order:
 //!
-//! 1. [`connection`]: the limits on a client's socket, and on a request's head.
-//! 2. [`phases`]: Pingora's hooks, each a few lines.
-//! 3. [`front`]: who is calling, and for what.
-//! 4. [`supervisor`]: runs attempts until one succeeds, and owns the timers and the client's socket.
-//! 5. [`exchange`]: what the supervisor and its attempts share, and what follows each verdict.
-//! 6. [`attempt`]: one call to one provider, with one key.
-//! 7. [`record`]: what is noted of the request at its end.
+//! 1. [`service`] and [`worker`]: accept a connection, and give it a thread.
+//! 2. [`connection`]: the limits on a client's socket, and on a request's head.
+//! 3. [`phases`]: Pingora's hooks, each a few lines.
+//! 4. [`front`]: who is calling, and for what.
+//! 5. [`supervisor`]: runs attempts until one succeeds, and owns the timers and the client's socket.
+//! 6. [`exchange`]: what the supervisor and its attempts share, and what follows each verdict.
+//! 7. [`attempt`]: one call to one provider, with one key.
+//! 8. [`record`]: what is noted of the request at its end.
 
 mod attempt;
 mod body;
@@ -26,9 +27,10 @@ mod service;
 mod subrequest;
 mod supervisor;
 mod warm;
+mod worker;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
 
 pub use service::Service;
 
@@ -50,8 +52,6 @@ pub struct Gateway {
     memory: Memory,
     room: room::Room,
     recorder: Arc<capture::Recorder>,
-    /// Set when the service starts.
-    launcher: OnceLock<subrequest::Launcher>,
     in_flight: AtomicUsize,
     /// The process has been told to stop, and no other has its sockets.
     stopping: AtomicBool,
@@ -65,7 +65,7 @@ impl Gateway {
         ledger: Arc<Ledger>,
         upstream: Arc<Upstream>,
     ) -> Arc<Self> {
-        let (failures, memory, launcher, in_flight) = Default::default();
+        let (failures, memory, in_flight) = Default::default();
         let recorder = capture::Recorder::following(&config);
         Arc::new(Self {
             config,
@@ -77,7 +77,6 @@ impl Gateway {
             memory,
             room: Default::default(),
             recorder,
-            launcher,
             in_flight,
             stopping: AtomicBool::new(false),
         })

@@ -4,7 +4,7 @@
 //! Pingora's own retry loop can't replay a large body, hold back a reply's head, or send a ping.
 
 use std::os::fd::RawFd;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,15 +14,20 @@ use pingora::modules::http::HttpModules;
 use pingora::protocols::Digest;
 use pingora::proxy::{FailToProxy, ProxyHttp, Session};
 use pingora::upstreams::peer::HttpPeer;
-use pingora::{Error, ErrorType, Result};
+use pingora::{Error, ErrorType, OkOrErr, Result};
 
 use super::attempt::End;
 use super::exchange::{Exchange, Shared};
 use super::record::Record;
+use super::subrequest::Launcher;
 use super::warm::WarmUp;
 use super::{Gateway, front, subrequest};
 
-pub struct Phases(pub Arc<Gateway>);
+pub struct Phases {
+    pub gateway: Arc<Gateway>,
+    /// It needs the proxy that has these phases, so it is set next, before any request.
+    pub launcher: Arc<OnceLock<Arc<Launcher>>>,
+}
 
 #[derive(Default)]
 pub enum Role {
@@ -68,9 +73,10 @@ impl ProxyHttp for Phases {
             *role = own;
             return Ok(false);
         }
-        let mut record = Box::new(Record::begin(&self.0, &session.req_header().headers));
+        let launcher = self.launcher.get().or_err(ErrorType::InternalError, "not started")?;
+        let mut record = Box::new(Record::begin(&self.gateway, &session.req_header().headers));
         // Boxed, so that the future that every attempt gets from this hook stays small.
-        Box::pin(front::serve(&self.0, session, &mut record)).await;
+        Box::pin(front::serve(&self.gateway, launcher, session, &mut record)).await;
         *role = Role::Client(record);
         Ok(true)
     }
@@ -81,7 +87,7 @@ impl ProxyHttp for Phases {
         }
         let shared = role.shared()?;
         shared.wait_for_lease().await?;
-        shared.find_peer(&self.0.upstream).await.map(Box::new)
+        shared.find_peer(&self.gateway.upstream).await.map(Box::new)
     }
 
     /// Pingora may try a host's next address, as nothing has been sent yet.
@@ -92,8 +98,8 @@ impl ProxyHttp for Phases {
         role: &mut Role,
         mut error: Box<Error>,
     ) -> Box<Error> {
-        let has_another =
-            role.with(|exchange| Ok(exchange.attempt()?.pass_over(self.0.upstream.resolver())));
+        let has_another = role
+            .with(|exchange| Ok(exchange.attempt()?.pass_over(self.gateway.upstream.resolver())));
         error.set_retry(has_another.unwrap_or(false));
         error
     }

@@ -12,9 +12,9 @@ use super::Gateway;
 use super::attempt::End;
 use super::exchange::{Ending, Shared};
 use super::respond::Responder;
-use super::subrequest::Running;
+use super::subrequest::{Launcher, Running};
 use crate::admission::Time;
-use crate::wire::{Fault, FaultKind};
+use crate::wire::Fault;
 
 /// Stands in for "never" on the alarm.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
@@ -61,9 +61,7 @@ impl<'a, 's> Supervisor<'a, 's> {
     }
 
     /// Fails only while the client can still be given an error's own status.
-    pub async fn run(mut self) -> Result<(), Fault> {
-        let starting = || Fault::new(FaultKind::Unavailable, "the gateway is starting; try again");
-        let launcher = self.gateway.launcher.get().ok_or_else(starting)?;
+    pub async fn run(mut self, launcher: &Launcher) -> Result<(), Fault> {
         let ending = loop {
             let mut running = launcher.launch(self.exchange.clone());
             if let Some(end) = self.watch(&mut running).await {

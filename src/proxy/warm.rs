@@ -12,11 +12,11 @@ use pingora::{Error, ErrorType, Result};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::Gateway;
+use super::subrequest::Launcher;
 use crate::config::{Config, Origin, Provider};
-use crate::providers::{self, Way};
+use crate::providers::{self, Upstream, Way};
 
-/// For one provider, whose keys may each have a proxy.
+/// For one worker and provider, whose keys may each have a proxy.
 const MOST_CONNECTIONS: usize = 16;
 
 pub struct WarmUp {
@@ -35,20 +35,20 @@ impl WarmUp {
     }
 }
 
-pub async fn warm_all(gateway: Arc<Gateway>, config: Arc<Config>) {
+pub async fn warm_all(upstream: Arc<Upstream>, launcher: Arc<Launcher>, config: Arc<Config>) {
     let providers = config.providers.iter().filter(|provider| provider.warm);
-    let tasks: JoinSet<_> = providers.map(|it| warm(gateway.clone(), it.clone())).collect();
+    let tasks: JoinSet<_> =
+        providers.map(|it| warm(upstream.clone(), launcher.clone(), it.clone())).collect();
     tasks.join_all().await;
 }
 
 /// A failure is left for a request to find and report.
-async fn warm(gateway: Arc<Gateway>, provider: Arc<Provider>) {
-    let Some(launcher) = gateway.launcher.get() else { return };
+async fn warm(upstream: Arc<Upstream>, launcher: Arc<Launcher>, provider: Arc<Provider>) {
     let mut seen = HashSet::new();
     for server in provider.endpoints.iter().map(|it| &it.origin).filter(|server| server.tls) {
         for key in &provider.keys {
             let way = Way::new(server, &provider, key);
-            let Ok((address, _)) = way.resolve(gateway.upstream.resolver()).await else { break };
+            let Ok((address, _)) = way.resolve(upstream.resolver()).await else { break };
             let peer = way.peer(address);
             if seen.len() < MOST_CONNECTIONS && seen.insert(peer.reuse_hash()) {
                 let warm_up = Arc::new(WarmUp { peer, server: server.clone() });

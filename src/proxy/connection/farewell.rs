@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::StatusCode;
 use pingora::protocols::Stream;
 use pingora::proxy::Session;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
 use tokio::time::timeout;
 
 use crate::wire::{ClientFormat, Fault, Writer};
@@ -30,12 +30,11 @@ pub fn refusal(format: &dyn ClientFormat, fault: &Fault) -> Vec<u8> {
     [head.as_bytes(), &body.take()].concat()
 }
 
-pub async fn close(mut stream: Stream, last_words: &[u8]) {
+pub async fn close(mut stream: BufWriter<Stream>, last_words: &[u8]) {
     let linger = async {
         if !last_words.is_empty() {
             stream.write_all(last_words).await?;
-            stream.flush().await?;
-            AsyncWriteExt::shutdown(&mut stream).await?;
+            stream.shutdown().await?;
         }
         let mut discarded = vec![0; 16 << 10];
         while timeout(SILENCE, stream.read(&mut discarded)).await?? > 0 {}

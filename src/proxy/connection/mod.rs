@@ -4,6 +4,7 @@
 //! reset a client that is still sending. HTTP/2 has limits of its own, after its preface.
 
 mod farewell;
+mod handshake;
 mod head;
 mod io;
 
@@ -12,7 +13,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use pingora::protocols::{ALPN, Stream};
 use pingora::proxy::Session;
+use tokio::io::BufWriter;
 
+pub use self::handshake::Handshake;
 use self::head::Head;
 use super::Gateway;
 use super::room::Seat;
@@ -27,8 +30,11 @@ const CUT_SHORT: u8 = 3;
 /// HTTP/2 is yet to begin. A connection that is over the limit stays so, until its time is up.
 const READING_PREFACE: u8 = 4;
 
+/// One packet's worth, so that a head and a small body leave together.
+const WRITE_BUFFER: usize = 1460;
+
 pub struct Connection {
-    stream: Stream,
+    stream: BufWriter<Stream>,
     /// Taken only by `drop`.
     seat: Option<Seat>,
     /// Atomic only because Pingora lends the stream to a request by shared reference.
@@ -45,7 +51,7 @@ impl Connection {
         let seat = gateway.room.seat(&config.server)?;
         let is_h2 = matches!(stream.selected_alpn_proto(), Some(ALPN::H2));
         Some(Box::new(Self {
-            stream,
+            stream: BufWriter::with_capacity(WRITE_BUFFER, stream),
             phase: AtomicU8::new(if is_h2 { READING_PREFACE } else { READING_HEAD }),
             head: Head::new(&config.timeouts, seat.is_standing),
             seat: Some(seat),
@@ -98,7 +104,7 @@ impl Drop for Connection {
             None => return,
         };
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        let nothing = Box::new(std::io::Cursor::new(Vec::new()));
+        let nothing = BufWriter::with_capacity(0, Box::new(std::io::Cursor::new(Vec::new())) as _);
         let (stream, seat) = (std::mem::replace(&mut self.stream, nothing), self.seat.take());
         runtime.spawn(async move {
             farewell::close(stream, &last_words).await;

@@ -1,0 +1,148 @@
+//! A thread that serves connections. Each has its own Pingora proxy, and so its own connections to
+//! providers: from the client's socket to the provider's, a request wakes no other thread.
+
+use std::net::{SocketAddr, TcpStream};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::{io, thread};
+
+use pingora::apps::{HttpServerApp, ServerApp};
+use pingora::protocols::http::ServerSession;
+use pingora::protocols::http::v2::server::default_h2_options;
+use pingora::protocols::{ALPN, Stream};
+use pingora::proxy::{HttpProxy, http_proxy};
+use pingora::server::ShutdownWatch;
+use pingora::server::configuration::ServerConf;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::Notify;
+
+use super::Gateway;
+use super::connection::{Connection, Handshake};
+use super::phases::Phases;
+use super::subrequest::Launcher;
+use super::warm::warm_all;
+use crate::config::Config;
+use crate::providers::{ADDRESS_TRIES, with_each_config};
+
+/// With HTTP/2's default of 64 KiB, a prompt of a megabyte would take sixteen round trips.
+const H2_STREAM_WINDOW: u32 = 1 << 20;
+const H2_CONNECTION_WINDOW: u32 = 4 << 20;
+/// A client may put all of its long streams on one connection.
+const H2_STREAMS: u32 = 1024;
+
+pub struct Worker {
+    pub runtime: Handle,
+    gateway: Arc<Gateway>,
+    proxy: Arc<HttpProxy<Phases>>,
+    /// The same for all workers, so that a TLS session resumes on any.
+    handshake: Arc<Handshake>,
+    closing: ShutdownWatch,
+    connections: AtomicUsize,
+    end: Notify,
+}
+
+impl Worker {
+    pub fn start(
+        gateway: &Arc<Gateway>,
+        handshake: Arc<Handshake>,
+        closing: ShutdownWatch,
+    ) -> io::Result<Arc<Self>> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let slot = Arc::new(OnceLock::new());
+        let phases = Phases { gateway: gateway.clone(), launcher: Arc::clone(&slot) };
+        let proxy = Arc::new(proxy(phases, &gateway.config.current()));
+        let launcher = runtime.block_on(Launcher::new(proxy.clone())).map_err(io::Error::other)?;
+        let launcher = slot.get_or_init(|| Arc::new(launcher)).clone();
+
+        let (live, upstream) = (gateway.config.clone(), gateway.upstream.clone());
+        let warm = move |config| warm_all(upstream.clone(), launcher.clone(), config);
+        runtime.spawn(with_each_config(live, warm));
+        let worker = Arc::new(Self {
+            runtime: runtime.handle().clone(),
+            gateway: gateway.clone(),
+            proxy,
+            handshake,
+            closing,
+            connections: AtomicUsize::new(0),
+            end: Notify::new(),
+        });
+        let own = worker.clone();
+        thread::Builder::new().name("worker".into()).spawn(move || {
+            runtime.block_on(own.end.notified());
+            runtime.shutdown_background();
+        })?;
+        Ok(worker)
+    }
+
+    /// Serves a connection that was just accepted.
+    pub fn adopt(self: &Arc<Self>, socket: TcpStream, peer: SocketAddr) {
+        let open = Open::new(self.clone());
+        self.runtime.spawn(async move {
+            let Open(worker) = &open;
+            // Boxed, so that an open connection keeps no room for it.
+            let stream = Box::pin(worker.handshake.complete(socket, peer)).await?;
+            worker.serve(Connection::admit(&worker.gateway, stream)?).await
+        });
+    }
+
+    async fn serve(&self, mut stream: Stream) -> Option<Stream> {
+        if matches!(stream.selected_alpn_proto(), Some(ALPN::H2)) {
+            return self.proxy.process_new(stream, &self.closing).await;
+        }
+        // `process_new` would do this too, but with 4 KiB set aside for HTTP/2.
+        loop {
+            let mut session = ServerSession::new_http1(stream);
+            // Without a limit, as the connection times the wait for a head itself.
+            session.set_keepalive(Some(0));
+            (stream, _) = self.proxy.process_new_http(session, &self.closing).await?.consume();
+        }
+    }
+
+    pub fn connections(&self) -> usize {
+        self.connections.load(Relaxed)
+    }
+
+    /// Closes the connections that wait for a request.
+    pub fn hang_up(&self) {
+        let proxy = self.proxy.clone();
+        self.runtime.spawn(async move { proxy.cleanup().await });
+    }
+
+    /// Drops all that still runs.
+    pub fn end(&self) {
+        self.end.notify_one();
+    }
+}
+
+fn proxy(phases: Phases, Config { server, timeouts, .. }: &Config) -> HttpProxy<Phases> {
+    let conf = ServerConf {
+        threads: 1,
+        max_retries: ADDRESS_TRIES,
+        upstream_keepalive_pool_size: server.pool_size.div_ceil(server.threads),
+        ..ServerConf::default()
+    };
+    let mut proxy = http_proxy(&Arc::new(conf), phases);
+    (proxy.h2_options.insert(default_h2_options()))
+        .initial_window_size(H2_STREAM_WINDOW)
+        .initial_connection_window_size(H2_CONNECTION_WINDOW)
+        .max_concurrent_streams(H2_STREAMS);
+    proxy.server_options.get_or_insert_default().h2_idle_timeout = Some(timeouts.client_idle);
+    proxy
+}
+
+/// Counts as a connection while it lives.
+struct Open(Arc<Worker>);
+
+impl Open {
+    fn new(worker: Arc<Worker>) -> Self {
+        worker.connections.fetch_add(1, Relaxed);
+        Self(worker)
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.0.connections.fetch_sub(1, Relaxed);
+    }
+}
