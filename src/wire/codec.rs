@@ -146,10 +146,13 @@ pub trait UpstreamFormat: Sync {
     fn arguments_field(&self) -> &'static str;
 }
 
+/// Takes each event that a decoder finds.
+pub type Emit<'e> = &'e mut dyn FnMut(Event<'_>);
+
 /// Reads one reply, streamed or whole.
 pub trait ReplyDecoder: Send + Sync {
     /// Takes one event, or a whole reply. What it doesn't know, it passes over.
-    fn decode(&mut self, name: &str, data: Json<'_>, emit: &mut dyn FnMut(Event<'_>));
+    fn decode(&mut self, name: &str, data: Json<'_>, emit: Emit<'_>);
 
     /// Whether the events that follow this one, and differ from it only in their piece of text,
     /// may pass by this decoder and the format's relay: neither would change for them.

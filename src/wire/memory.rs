@@ -3,7 +3,7 @@
 //!
 //! All of it is a bounded cache. What it has lost, a provider refuses, and the request is repaired.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
@@ -116,15 +116,20 @@ impl Recall<'_> {
         self.memory.issuer(seal).is_some_and(|known| known.provider != self.issuer.provider)
     }
 
-    /// Gives each turn of calls that has lost its seals the reasoning that it came with.
+    /// Gives each turn of calls that has lost its seals the reasoning that it came with. Of calls
+    /// that share an id, only the last is remembered.
     pub(super) fn restore(&self, request: &mut Request<'_>) {
-        for parts in request.messages.iter_mut().map(|message| &mut message.parts) {
+        let mut restored = HashSet::new();
+        for parts in request.messages.iter_mut().rev().map(|message| &mut message.parts) {
             if parts.iter().filter_map(Part::reasoning).any(|thought| thought.seal.is_some()) {
                 continue;
             }
             let mut at = 0;
             while let Some(part) = parts.get(at) {
-                let known = part.call().and_then(|call| self.memory.get(self.key_of(&call.id)));
+                let known = part
+                    .call()
+                    .map(|call| self.key_of(&call.id))
+                    .and_then(|key| self.memory.get(key).filter(|_| restored.insert(key)));
                 let before = parts.len();
                 if let Some(Entry::Thoughts(thoughts)) = known {
                     put_back(&thoughts, at, parts);

@@ -2,12 +2,10 @@
 
 use super::decode_request::seal;
 use crate::wire::claude::OpenBlocks;
-use crate::wire::codec::ReplyDecoder;
+use crate::wire::codec::{Emit, ReplyDecoder};
 use crate::wire::json::Json;
 use crate::wire::neutral::{Event, Stop};
 use crate::wire::{Format, Usage};
-
-type Emit<'e> = &'e mut dyn FnMut(Event<'_>);
 
 #[derive(Default)]
 pub struct Decoder {

@@ -196,7 +196,9 @@ fn write_sampling(
     for (name, value) in settings.into_iter().filter_map(|(name, value)| Some((name, value?))) {
         match name {
             _ if thinks => dropped.add(name),
-            "top_p" if claude::refuses_top_p(request, model) => dropped.add(name),
+            "top_p" if claude::refuses_top_p(request, model.contains("claude")) => {
+                dropped.add(name)
+            }
             "temperature" if !at_most_one(value) => _ = out.field(name, 1),
             // Some clients write it as `40.0`.
             "top_k" if let Some(count) = value.count() => _ = out.field(name, count),

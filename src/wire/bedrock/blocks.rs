@@ -29,9 +29,7 @@ pub struct Blocks<'d> {
 
 impl<'d> Blocks<'d> {
     pub fn new(request: &Request<'_>, to: &Destination<'_>, dropped: &'d mut Dropped) -> Self {
-        let parts = request.messages.iter().flat_map(|message| &message.parts);
-        let markers = request.tools.iter().map(|tool| tool.cache).chain(parts.map(marker));
-        let given = markers.flatten().count() + usize::from(request.cache.is_some());
+        let given = request.cache_markers() + usize::from(request.cache.is_some());
         let marks_sections = to.quirks.cache_markers && given == 0;
         Self {
             family: Family::of(to),
@@ -97,7 +95,7 @@ impl<'d> Blocks<'d> {
         for (part, count) in parts.iter().zip(1..) {
             let adds = marks_last && count == parts.len();
             entries.push(Entry::Item(&part.content));
-            entries.extend(self.cache_point(marker(part), adds, self.caches_after(part)));
+            entries.extend(self.cache_point(part.cache, adds, self.caches_after(part)));
         }
         write_entries(entries, out, |content, out| self.write_content(content, out))
     }
@@ -161,11 +159,6 @@ impl<'d> Blocks<'d> {
             out.try_object(|out| self.write_content(&part.content, out))
         })
     }
-}
-
-/// A result can hold no cache point, so a marker inside one counts as the result's own.
-fn marker<'a>(part: &Part<'a>) -> Option<Json<'a>> {
-    part.cache.or_else(|| part.result()?.parts.iter().find_map(|inner| inner.cache))
 }
 
 fn document<'p>(part: &'p Part<'_>) -> Option<&'p Media<'p>> {

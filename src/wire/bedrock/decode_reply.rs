@@ -1,12 +1,10 @@
 //! A Converse reply, streamed or whole, into events.
 
 use crate::wire::claude::OpenBlocks;
-use crate::wire::codec::ReplyDecoder;
+use crate::wire::codec::{Emit, ReplyDecoder};
 use crate::wire::json::{Json, Text};
 use crate::wire::neutral::{Event, Seal, SealKind, Stop};
 use crate::wire::{Format, Usage};
-
-type Emit<'e> = &'e mut dyn FnMut(Event<'_>);
 
 #[derive(Default)]
 pub struct Decoder {

@@ -102,7 +102,7 @@ fn write_settings(
     dropped.add_if("detail", request.has_image_detail());
     out.key("inferenceConfig").object(|out| {
         out.optional("maxTokens", switch.map(|_| room).or(request.max_tokens));
-        write_sampling(request, to.model, switch.is_some(), out, dropped);
+        write_sampling(request, family, switch.is_some(), out, dropped);
     });
     if switch.is_some() || effort.is_some() || top_k.is_some() {
         out.key("additionalModelRequestFields").object(|out| {
@@ -117,7 +117,7 @@ fn write_settings(
 
 fn write_sampling(
     request: &Request<'_>,
-    model: &str,
+    family: Family,
     thinks: bool,
     out: &mut Writer,
     dropped: &mut Dropped,
@@ -129,7 +129,9 @@ fn write_sampling(
         match value {
             None => {}
             Some(_) if thinks => dropped.add(name),
-            Some(_) if name == "top_p" && claude::refuses_top_p(request, model) => {
+            Some(_)
+                if name == "top_p" && claude::refuses_top_p(request, family == Family::Claude) =>
+            {
                 dropped.add(name)
             }
             Some(value) if value.number() > Some(1.0) => _ = out.field(field, 1),

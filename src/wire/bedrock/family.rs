@@ -16,8 +16,7 @@ impl Family {
         let names = |part| to.model.contains(part);
         // The ARN of an application's profile hides the model, so only its quirks can tell.
         let is_hidden = names(":application-inference-profile/") || names(":provisioned-model/");
-        let switch = to.quirks.reasoning_switch;
-        let thinks = switch != ReasoningSwitch::default() && switch != ReasoningSwitch::None;
+        let thinks = to.quirks.reasoning_switch == ReasoningSwitch::Level;
         if names("anthropic.") || (is_hidden && (thinks || to.quirks.cache_markers)) {
             Self::Claude
         } else if names("amazon.nova") {

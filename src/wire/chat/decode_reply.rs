@@ -4,11 +4,9 @@ use super::calls::Calls;
 use super::details;
 use super::encode_reply::CHUNK;
 use crate::wire::Usage;
-use crate::wire::codec::ReplyDecoder;
+use crate::wire::codec::{Emit, ReplyDecoder};
 use crate::wire::json::{Json, Text};
 use crate::wire::neutral::{Event, Stop};
-
-type Emit<'e> = &'e mut dyn FnMut(Event<'_>);
 
 #[derive(Default)]
 pub struct Decoder {

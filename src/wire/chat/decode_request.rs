@@ -176,11 +176,7 @@ fn media<'a>(kind: &str, value: Json<'a>) -> Result<Media<'a>, Fault> {
             Ok(Media { detail: value.get("detail").text(), ..Media::at(MediaKind::Image, url()?) })
         }
         "video_url" => Ok(Media::at(MediaKind::Video, url()?)),
-        "input_audio" => {
-            let subtype = value.get("format").word().replace("mp3", "mpeg");
-            let data = read::text("input_audio.data", value.get("data"))?;
-            Ok(Media::inline(Text::escaped(format!("audio/{subtype}")), data))
-        }
+        "input_audio" => read::audio(value),
         "file" => match value.get("file_data").text() {
             Some(data) => Ok(Media::file(data, value.get("filename").text())),
             None => Err(read::only_in(Format::Chat, "file_id")),

@@ -6,6 +6,9 @@ use crate::wire::Format;
 use crate::wire::json::{Edits, Json, Raw, Tape, Text, Writer};
 use crate::wire::neutral::{Reasoning, Seal, SealKind};
 
+/// The field in which Google's chat endpoint keeps a signature.
+pub const ATTACHED: &str = "extra_content";
+
 /// Writes an entry for a client. It holds the sealed text too, because `reasoning_content` runs
 /// all of a reply's reasoning together, and a signature fits only its own part.
 pub fn write_for_client(seal: &Seal<'_>, text: &Text<'_>, index: u64, out: &mut Writer) {
@@ -55,12 +58,12 @@ pub fn write_for_provider(reasoning: &Reasoning<'_>, out: &mut Writer) {
 
 /// The signature that Google's chat endpoint puts on a call or a message.
 pub fn read_attached(holder: Json<'_>) -> Option<Seal<'_>> {
-    let data = holder.get("extra_content").get("google").get("thought_signature").filled_text()?;
+    let data = holder.get(ATTACHED).get("google").get("thought_signature").filled_text()?;
     Some(Seal::read(data, Format::Chat, SealKind::Attached))
 }
 
 pub fn write_attached(seal: &Seal<'_>, out: &mut Writer) {
-    out.key("extra_content").object(|out| {
+    out.object(|out| {
         out.key("google").object(|out| _ = out.field("thought_signature", &seal.data));
     });
 }

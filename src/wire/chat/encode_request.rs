@@ -178,7 +178,10 @@ fn write_calls(parts: &[Part<'_>], out: &mut Writer) {
                 out.field("id", &call.id).field("type", "function").key("function").object(|out| {
                     out.field("name", &call.name.name).field("arguments", call.arguments.to_text());
                 });
-                attached.take().into_iter().for_each(|seal| details::write_attached(seal, out));
+                attached
+                    .take()
+                    .into_iter()
+                    .for_each(|seal| details::write_attached(seal, out.key(details::ATTACHED)));
             });
         }
         _ => {}

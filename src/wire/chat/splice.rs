@@ -1,7 +1,8 @@
 //! What changes in a chat request that goes to a chat provider.
 
 use super::details;
-use crate::wire::json::{Edits, Json, Raw};
+use crate::wire::json::{Edits, Json, Raw, Writer};
+use crate::wire::neutral::SealKind;
 use crate::wire::quirks::ReasoningField;
 use crate::wire::request::{Destination, Dropped, IdRule};
 
@@ -24,7 +25,7 @@ pub fn splice(body: Json<'_>, to: &Destination<'_>, edits: &mut Edits, dropped: 
             "assistant" => {
                 message.get("tool_calls").items().for_each(|call| ids.mend(call.get("id"), edits));
                 move_reasoning(message, to.quirks.reasoning_field, edits);
-                remove_foreign_details(message, to, edits);
+                unwrap_details(message, to, edits);
             }
             _ => {}
         }
@@ -64,11 +65,27 @@ fn move_reasoning(message: Json<'_>, field: ReasoningField, edits: &mut Edits) {
     }
 }
 
-/// The entries that keyweir wrote hold another format's state.
-fn remove_foreign_details(message: Json<'_>, to: &Destination<'_>, edits: &mut Edits) {
+/// The entries that keyweir wrote hold another format's state, or this provider's from a reply that
+/// wasn't relayed. That goes back as the provider wrote it.
+fn unwrap_details(message: Json<'_>, to: &Destination<'_>, edits: &mut Edits) {
     let entries = message.get("reasoning_details");
-    let refused = to.omit.seals || to.quirks.reasoning_field == ReasoningField::None;
-    if refused || entries.items().any(details::is_ours) {
+    let has_no_field = to.quirks.reasoning_field == ReasoningField::None;
+    if !(to.omit.seals || has_no_field || entries.items().any(details::is_ours)) {
+        return;
+    }
+    let mut own: Vec<_> = entries.items().filter_map(details::read_ours).collect();
+    own.retain(|thought| thought.seal.as_ref().is_some_and(|seal| to.takes(seal)));
+    let seals = own.iter().filter_map(|thought| thought.seal.as_ref());
+    let attached = seals.filter(|seal| seal.kind == SealKind::Attached);
+    for (seal, call) in attached.zip(message.get("tool_calls").items()) {
+        let extra = Writer::render(|out| details::write_attached(seal, out));
+        edits.set(call, details::ATTACHED, Raw(&extra));
+    }
+    own.retain(|thought| thought.seal.as_ref().is_some_and(|seal| seal.kind != SealKind::Attached));
+    if own.is_empty() || has_no_field {
         edits.remove(message, "reasoning_details");
+    } else {
+        let write = |out: &mut Writer, thought| details::write_for_provider(thought, out);
+        edits.replace(entries, Raw(&Writer::render(|out| _ = out.array(&own, write))));
     }
 }

@@ -1,10 +1,9 @@
 //! The numbered blocks of a reply, from their start to their stop.
 
 use crate::wire::Format;
+use crate::wire::codec::Emit;
 use crate::wire::json::{Json, Text};
 use crate::wire::neutral::{Event, Seal, SealKind};
-
-type Emit<'e> = &'e mut dyn FnMut(Event<'_>);
 
 /// More than any signature needs.
 const MAX_SIGNATURE: usize = 4 << 20;

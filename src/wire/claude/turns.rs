@@ -89,8 +89,8 @@ pub fn write_stops(request: &Request<'_>, name: &str, out: &mut Writer, dropped:
 }
 
 /// Claude refuses `top_p` beside a temperature. Other models of these formats take both.
-pub fn refuses_top_p(request: &Request<'_>, model: &str) -> bool {
-    request.sampling.temperature.is_some() && model.contains("claude")
+pub fn refuses_top_p(request: &Request<'_>, is_claude: bool) -> bool {
+    request.sampling.temperature.is_some() && is_claude
 }
 
 /// Names the settings that neither format has.

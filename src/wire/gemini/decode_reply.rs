@@ -4,11 +4,9 @@ use super::names::Fields;
 use super::partial::PartialArguments;
 use super::signature;
 use crate::wire::Usage;
-use crate::wire::codec::ReplyDecoder;
+use crate::wire::codec::{Emit, ReplyDecoder};
 use crate::wire::json::{Json, Text, Writer};
 use crate::wire::neutral::{Event, Stop};
-
-type Emit<'e> = &'e mut dyn FnMut(Event<'_>);
 
 #[derive(Default)]
 pub struct Decoder {

@@ -114,11 +114,21 @@ impl<'a> Turn<'a> {
     }
 }
 
+/// Hints, and the record of what a hosted tool did.
+const ASIDES: [&str; 6] = [
+    "mediaResolution",
+    "partMetadata",
+    "executableCode",
+    "codeExecutionResult",
+    "toolCall",
+    "toolResponse",
+];
+
 fn content<'a>(part: Json<'a>, dropped: &mut Dropped) -> Result<Option<Content<'a>>, Fault> {
     if !part.is_object() {
         return Err(Fault::field("contents.parts", r#"must be a list, such as [{"text": "Hi"}]"#));
     }
-    let mut content = None;
+    let (mut content, mut unknown) = (None, None);
     for (name, value) in part.fields() {
         content = Some(match &*camel_case(&name) {
             "text" if content.is_some() => continue,
@@ -137,12 +147,17 @@ fn content<'a>(part: Json<'a>, dropped: &mut Dropped) -> Result<Option<Content<'
             "thought" | signature::FIELD => continue,
             // It says which stretch of a video is meant.
             "videoMetadata" => return Err(read::only_in(Format::Gemini, "videoMetadata")),
-            // Hints, and the record of what a hosted tool did.
             name => {
                 dropped.add(name);
+                if !ASIDES.contains(&name) && !value.is_empty() {
+                    unknown = Some(read::only_in(Format::Gemini, name));
+                }
                 continue;
             }
         });
+    }
+    if let (None, Some(fault)) = (&content, unknown) {
+        return Err(fault);
     }
     let is_only_signed = || signature::is_envelope(part.field(signature::FIELD).word());
     Ok(content.or_else(|| is_only_signed().then_some(Content::Text(Text::EMPTY))))

@@ -51,7 +51,7 @@ fn name_dropped(request: &Request<'_>, quirks: &Quirks, dropped: &mut Dropped) {
     dropped.add_if("tools.strict", request.tools.iter().any(|tool| tool.strict == Some(true)));
     dropped.add_if("verbosity", request.verbosity.is_some());
     dropped.add_if("user", request.user.is_some());
-    dropped.add_if("detail", request.parts().filter_map(Part::media).any(|m| m.detail.is_some()));
+    dropped.add_if("detail", request.has_image_detail());
 }
 
 fn write_tools(request: &Request<'_>, out: &mut Writer) {

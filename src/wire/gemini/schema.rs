@@ -17,16 +17,26 @@ pub fn to_json_schema(schema: Json<'_>) -> Option<Cow<'_, str>> {
 
 /// Goes only where schemas are: a property may be called `type`, and a default may hold anything.
 fn convert(schema: Json<'_>, edits: &mut Edits) {
+    let (kind, is_nullable) =
+        (schema.get("type").word(), schema.get("nullable").bool() == Some(true));
     for (key, value) in schema.entries() {
         let name = camel_case(key.word());
         match &*name {
-            "type" => convert_type(schema, value, edits),
-            "enum" => convert_enum(schema, value, edits),
+            "enum" if is_nullable && !value.items().any(Json::is_null) => {
+                edits.push_item(value, "null")
+            }
+            "anyOf" if is_nullable => edits.push_item(value, r#"{"type":"null"}"#),
+            _ => {}
+        }
+        match &*name {
+            "type" if value.word() == "TYPE_UNSPECIFIED" => edits.remove_entry(key, value),
+            "type" => convert_type(value, is_nullable, edits),
+            "enum" => convert_enum(kind, value, edits),
             "nullable" | "propertyOrdering" => {
-                edits.remove(schema, key.word());
+                edits.remove_entry(key, value);
                 continue;
             }
-            "format" if value.word() == "enum" => _ = edits.remove(schema, "format"),
+            "format" if value.word() == "enum" => edits.remove_entry(key, value),
             "properties" | "patternProperties" | "$defs" | "definitions" | "defs" => {
                 value.entries().for_each(|(_, member)| convert(member, edits));
             }
@@ -50,15 +60,10 @@ fn convert(schema: Json<'_>, edits: &mut Edits) {
     }
 }
 
-fn is_nullable(schema: Json<'_>) -> bool {
-    schema.get("nullable").bool() == Some(true)
-}
-
-fn convert_type(schema: Json<'_>, types: Json<'_>, edits: &mut Edits) {
+fn convert_type(types: Json<'_>, is_nullable: bool, edits: &mut Edits) {
     let lower = types.raw().to_ascii_lowercase();
     match types.word() {
-        "TYPE_UNSPECIFIED" => _ = edits.remove(schema, "type"),
-        word if is_nullable(schema) && !word.is_empty() && lower != r#""null""# => {
+        word if is_nullable && !word.is_empty() && lower != r#""null""# => {
             edits.replace(types, Raw(&format!(r#"[{lower},"null"]"#)));
         }
         _ if !types.is_object() && lower != types.raw() => edits.replace(types, Raw(&lower)),
@@ -67,8 +72,7 @@ fn convert_type(schema: Json<'_>, types: Json<'_>, edits: &mut Edits) {
 }
 
 /// The dialect lists even numbers as strings.
-fn convert_enum(schema: Json<'_>, values: Json<'_>, edits: &mut Edits) {
-    let kind = schema.get("type").word();
+fn convert_enum(kind: &str, values: Json<'_>, edits: &mut Edits) {
     if kind.eq_ignore_ascii_case("integer") || kind.eq_ignore_ascii_case("number") {
         values.items().for_each(|value| unquote(value, edits));
     }

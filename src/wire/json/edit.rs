@@ -15,7 +15,7 @@ enum Change {
     Replace(String),
     /// A field or an item goes, with a comma beside it.
     Remove,
-    /// A field is added before an object's closing brace.
+    /// A field or an item is added before the closing bracket.
     Append(String),
 }
 
@@ -50,8 +50,20 @@ impl Edits {
     /// Removes an object's field, and says whether it had a value.
     pub fn remove(&mut self, object: Json<'_>, name: &str) -> bool {
         let Some((key, value)) = object.entry(name) else { return false };
-        self.0.push((key.span().start..value.span().end, Change::Remove));
+        self.remove_entry(key, value);
         !value.is_null()
+    }
+
+    pub fn remove_entry(&mut self, key: Json<'_>, value: Json<'_>) {
+        self.0.push((key.span().start..value.span().end, Change::Remove));
+    }
+
+    /// Adds an item, written as JSON, to an array's end.
+    pub fn push_item(&mut self, array: Json<'_>, item: &str) {
+        if array.is_array() {
+            let bracket = array.span().end - 1;
+            self.0.push((bracket..bracket, Change::Append(item.into())));
+        }
     }
 
     /// Removes an item from its array.
@@ -83,7 +95,8 @@ impl Edits {
                     None => out.drop_comma(),
                 },
                 Change::Append(field) => {
-                    let is_first = out.as_bytes().trim_ascii_end().ends_with(b"{");
+                    let is_first =
+                        matches!(out.as_bytes().trim_ascii_end().last(), Some(b'{' | b'['));
                     out.raw(if is_first { "" } else { "," }).raw(field);
                 }
             }

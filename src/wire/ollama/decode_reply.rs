@@ -1,11 +1,9 @@
 //! An Ollama reply into events. A whole reply is a stream of one line.
 
 use crate::wire::Usage;
-use crate::wire::codec::ReplyDecoder;
+use crate::wire::codec::{Emit, ReplyDecoder};
 use crate::wire::json::{Json, Text};
 use crate::wire::neutral::Event;
-
-type Emit<'e> = &'e mut dyn FnMut(Event<'_>);
 
 #[derive(Default)]
 pub struct Decoder {

@@ -13,6 +13,8 @@ use crate::wire::{Fault, Format};
 /// Fields for a model's raw prompt, its tokens or its image output, which no other format has.
 const OWN: [&str; 8] =
     ["raw", "suffix", "template", "context", "width", "height", "steps", "_debug_render_only"];
+const MESSAGE_FIELDS: [&str; 8] =
+    ["role", "content", "images", "thinking", "tool_calls", "tool_call_id", "tool_name", "name"];
 
 pub fn decode<'a>(
     route: Ollama,
@@ -24,11 +26,12 @@ pub fn decode<'a>(
         match (&*name, route) {
             ("model" | "stream", _) | ("system" | "prompt" | "images", Ollama::Generate) => {}
             ("messages", Ollama::Chat) => {
-                request.messages =
-                    read::list("messages", value)?.map(message).collect::<Result<_, _>>()?;
+                let messages = read::list("messages", value)?.map(|it| message(it, dropped));
+                request.messages = messages.collect::<Result<_, _>>()?;
             }
             ("tools", Ollama::Chat) => {
-                request.tools = read::list("tools", value)?.map(tool).collect::<Result<_, _>>()?;
+                let tools = read::list("tools", value)?.map(|it| tool(it, dropped));
+                request.tools = tools.collect::<Result<_, _>>()?;
             }
             ("options", _) => options(value, &mut request, dropped)?,
             ("format", _) => request.output = Some(output(value)?),
@@ -79,7 +82,8 @@ fn options<'a>(
     Ok(())
 }
 
-fn message(message: Json<'_>) -> Result<Message<'_>, Fault> {
+fn message<'a>(message: Json<'a>, dropped: &mut Dropped) -> Result<Message<'a>, Fault> {
+    dropped.add_unread("messages", message, &MESSAGE_FIELDS);
     let mut parts = content(message, "content", message.get("images"))?;
     let role = match &*message.get("role").word().to_ascii_lowercase() {
         "system" => Role::System,
@@ -136,8 +140,9 @@ fn call(entry: Json<'_>) -> Result<Call<'_>, Fault> {
     })
 }
 
-fn tool(tool: Json<'_>) -> Result<Tool<'_>, Fault> {
+fn tool<'a>(tool: Json<'a>, dropped: &mut Dropped) -> Result<Tool<'a>, Fault> {
     let function = tool.get("function");
+    dropped.add_unread("tools.function", function, &["name", "description", "parameters"]);
     Ok(Tool {
         name: read::text("tools.function.name", function.get("name"))?.into(),
         description: function.get("description").text(),

@@ -8,11 +8,12 @@ use crate::wire::{Fault, Usage};
 pub struct Collector {
     client: &'static dyn ClientFormat,
     reply: Reply,
+    bytes: usize,
 }
 
 impl Collector {
     pub fn new(client: &'static dyn ClientFormat) -> Self {
-        Self { client, reply: Reply::default() }
+        Self { client, reply: Reply::default(), bytes: 0 }
     }
 }
 
@@ -22,17 +23,20 @@ impl StreamEncoder for Collector {
     }
 
     fn open(&mut self, block: &Block, _: &mut Writer) {
+        self.bytes += size_of::<Item>();
         self.reply.items.push(Item { block: block.clone(), text: Text::EMPTY, seal: None });
     }
 
     fn delta(&mut self, text: &Text<'_>, _: &mut Writer) {
         if let Some(item) = self.reply.items.last_mut() {
+            self.bytes += text.raw().len();
             item.text.push(text);
         }
     }
 
     fn close(&mut self, seal: Option<&Seal<'_>>, _whole: bool, _: &mut Writer) {
         if let Some(item) = self.reply.items.last_mut() {
+            self.bytes += seal.map_or(0, |seal| seal.data.raw().len());
             item.seal = seal.cloned().map(Seal::into_owned);
         }
     }
@@ -44,5 +48,9 @@ impl StreamEncoder for Collector {
 
     fn fail(&mut self, fault: &Fault, out: &mut Writer) {
         self.client.write_error(fault, out);
+    }
+
+    fn held(&self) -> usize {
+        self.bytes
     }
 }

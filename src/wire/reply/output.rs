@@ -145,7 +145,9 @@ impl Output {
     pub(super) fn held(&self, progress: &Progress) -> usize {
         match &self.way {
             Way::Translate(translation) if self.audience.stream => translation.sequencer.held(),
-            Way::Translate(_) => progress.content_bytes() as usize,
+            Way::Translate(translation) => {
+                translation.sequencer.held().max(progress.content_bytes() as usize)
+            }
             Way::RelayStream(relay) => relay.held().max(self.out.len()),
             _ => self.out.len(),
         }

@@ -21,7 +21,7 @@ pub use incoming::Incoming;
 pub use tools::ToolAliases;
 
 use super::json::{Edits, Json, Text, Writer};
-use super::neutral::{Content, Message, Request, Role};
+use super::neutral::{Content, Message, Part, Request, Role, Seal};
 use super::{Fault, FaultKind, Format, Quirks, Recall};
 
 const CONTINUE: &str = "Your last message was cut off. Continue it from exactly where it stops, \
@@ -58,6 +58,10 @@ impl Destination<'_> {
         let is_foreign =
             |recall: Recall<'_>| !seal.is_empty() && recall.is_foreign(&Text::escaped(seal));
         self.omit.seals || self.recall.is_some_and(is_foreign)
+    }
+
+    pub fn takes(&self, seal: &Seal<'_>) -> bool {
+        seal.format == self.format && !self.refuses(seal.data.raw())
     }
 
     /// Names the model in a body that names another.
@@ -158,7 +162,7 @@ impl Incoming {
 fn drop_foreign_seals(request: &mut Request<'_>, to: &Destination<'_>) {
     for part in request.messages.iter_mut().flat_map(|message| &mut message.parts) {
         if let Content::Reasoning(reasoning) = &mut part.content {
-            reasoning.seal.take_if(|seal| seal.format != to.format || to.refuses(seal.data.raw()));
+            reasoning.seal.take_if(|seal| !to.takes(seal));
         }
     }
 }
@@ -180,7 +184,9 @@ fn add_answer<'a>(request: &mut Request<'a>, answered: &'a str) -> Result<(), Fa
 
 /// For a model that won't go on from a final assistant message by itself.
 fn ask_to_continue(request: &mut Request<'_>) {
-    if request.messages.last().is_some_and(|last| last.role == Role::Assistant) {
+    let is_said = |part: &Part<'_>| !part.text().is_some_and(Text::is_blank);
+    let last = request.messages.iter().rfind(|message| message.parts.iter().any(is_said));
+    if last.is_some_and(|last| last.role == Role::Assistant) {
         let parts = vec![Text::plain(CONTINUE).into()];
         request.messages.push(Message { role: Role::User, parts });
     }

@@ -1,7 +1,7 @@
 //! What the request decoders share: typed fields, and errors that name the field.
 
 use crate::wire::json::{Json, Text};
-use crate::wire::neutral::Thinking;
+use crate::wire::neutral::{Media, Thinking};
 use crate::wire::quirks::Effort;
 use crate::wire::{Fault, Format};
 
@@ -38,6 +38,13 @@ pub fn effort(name: &str, value: Json<'_>) -> Result<Option<Thinking>, Fault> {
         word => Effort::named(word).map(Thinking::Effort),
     };
     typed(name, value, level, "must be none, minimal, low, medium, high, xhigh or max")
+}
+
+/// OpenAI's `input_audio`.
+pub fn audio(audio: Json<'_>) -> Result<Media<'_>, Fault> {
+    let subtype = audio.get("format").word().replace("mp3", "mpeg");
+    let data = text("input_audio.data", audio.get("data"))?;
+    Ok(Media::inline(Text::escaped(format!("audio/{subtype}")), data))
 }
 
 fn typed<'a, T>(

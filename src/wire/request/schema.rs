@@ -1,6 +1,8 @@
 //! Tool schemas for providers that want a plain object at the root.
 
 use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ptr;
 
 use serde_json::{Map, Value, json};
 
@@ -8,6 +10,7 @@ use crate::wire::json::Tape;
 
 const UNIONS: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 const MAX_MEMBERS: usize = 256;
+const DEEPEST_TARGET: usize = 3;
 
 /// A schema whose root has `type: object` and no union. Most already are, and stay as written.
 pub fn as_object(schema: Option<&str>) -> Cow<'_, str> {
@@ -23,51 +26,88 @@ pub fn as_object(schema: Option<&str>) -> Cow<'_, str> {
     }
     let root: Value =
         schema.and_then(|schema| serde_json::from_str(schema).ok()).unwrap_or_default();
-    let mut merged = flatten(&root, &root, &mut MAX_MEMBERS.clone());
-    merged.insert("type".into(), json!("object"));
-    merged.entry("properties").or_insert(json!({}));
-    Value::Object(merged).to_string().into()
-}
-
-/// One object schema that accepts whatever `schema` accepts. `budget` ends any recursion.
-fn flatten(schema: &Value, root: &Value, budget: &mut usize) -> Map<String, Value> {
-    let pointer = schema["$ref"].as_str().and_then(|reference| reference.strip_prefix('#'));
-    let target = pointer.and_then(|pointer| root.pointer(pointer));
-    let mut flat = schema.as_object().cloned().unwrap_or_default();
-    let (mut properties, mut required) = (Map::new(), Vec::new());
-    add_properties(&flat, &mut properties);
-    required.extend(names_required(&flat));
-    let mut groups = vec![(true, target.into_iter().collect::<Vec<_>>())];
-    groups.extend(
-        UNIONS.map(|union| {
-            (union == "allOf", schema[union].as_array().into_iter().flatten().collect())
-        }),
-    );
-    for (all_apply, members) in groups {
-        let allowed = members.len().min(*budget);
-        *budget -= allowed;
-        let members: Vec<_> =
-            members[..allowed].iter().map(|member| flatten(member, root, budget)).collect();
-        for member in &members {
-            add_properties(member, &mut properties);
-            let by_all =
-                |name: &Value| members.iter().all(|other| names_required(other).contains(name));
-            let needed =
-                names_required(member).into_iter().filter(|name| all_apply || by_all(name));
-            required.extend(needed.filter(|name| !required.contains(name)).collect::<Vec<_>>());
-        }
-    }
-    flat.retain(|name, _| !UNIONS.contains(&name.as_str()) && name != "$ref" && name != "required");
-    flat.insert("properties".into(), properties.into());
+    let mut merger = Merger { root: &root, budget: MAX_MEMBERS, ..Merger::default() };
+    let required = merger.add(&root, true);
+    let Merger { mut keywords, properties, names, .. } = merger;
+    keywords.insert("properties".into(), properties.into());
     if !required.is_empty() {
-        flat.insert("required".into(), required.into());
+        let names: BTreeMap<_, _> = names.into_iter().map(|(name, place)| (place, name)).collect();
+        let required = required.iter().filter_map(|place| names.get(place).copied());
+        keywords.insert("required".into(), required.collect());
     }
-    flat
+    keywords.insert("type".into(), json!("object"));
+    Value::Object(keywords).to_string().into()
 }
 
-fn names_required(schema: &Map<String, Value>) -> Vec<Value> {
-    let names = schema.get("required").and_then(Value::as_array).into_iter().flatten();
-    names.take(MAX_MEMBERS).cloned().collect()
+/// Builds one object schema that accepts whatever the root accepts.
+#[derive(Default)]
+struct Merger<'a> {
+    root: &'a Value,
+    /// How many more members are looked at.
+    budget: usize,
+    keywords: Map<String, Value>,
+    properties: Map<String, Value>,
+    /// Each name that a member requires, and its place among them.
+    names: HashMap<&'a str, usize>,
+    /// What each member requires. One that is referred to again isn't read again.
+    added: HashMap<*const Value, Places>,
+}
+
+type Places = BTreeSet<usize>;
+
+impl<'a> Merger<'a> {
+    /// Returns the names that `schema` requires. `applies`: it holds whichever member is chosen.
+    fn add(&mut self, schema: &'a Value, applies: bool) -> Places {
+        let Some(fields) = schema.as_object() else { return Places::new() };
+        if let Some(required) = self.added.get(&ptr::from_ref(schema)) {
+            return required.clone();
+        }
+        self.added.insert(schema, Places::new());
+        add_properties(fields, &mut self.properties);
+        for (name, value) in fields.iter().filter(|(name, _)| applies && is_kept(name)) {
+            self.keywords.entry(name).or_insert_with(|| value.clone());
+        }
+        let names = listed(schema, "required").iter().take(MAX_MEMBERS).filter_map(Value::as_str);
+        let mut required: Places = names.map(|name| self.place_of(name)).collect();
+        for member in self.target_of(schema).into_iter().chain(self.take(schema, "allOf")) {
+            required.extend(self.add(member, applies));
+        }
+        for union in ["anyOf", "oneOf"] {
+            let each = self.take(schema, union).iter().map(|member| self.add(member, false));
+            required.extend(each.reduce(|all, one| &all & &one).unwrap_or_default());
+        }
+        self.added.insert(schema, required.clone());
+        required
+    }
+
+    fn place_of(&mut self, name: &'a str) -> usize {
+        let next = self.names.len();
+        *self.names.entry(name).or_insert(next)
+    }
+
+    /// As many of a union's members as the budget allows.
+    fn take(&mut self, schema: &'a Value, union: &str) -> &'a [Value] {
+        let members = listed(schema, union);
+        let allowed = members.len().min(self.budget);
+        self.budget -= allowed;
+        &members[..allowed]
+    }
+
+    /// Definitions lie near the root. Deeper targets could lie within each other, and so have the
+    /// same text copied many times.
+    fn target_of(&mut self, schema: &Value) -> Option<&'a Value> {
+        let pointer = schema["$ref"].as_str()?.strip_prefix('#')?;
+        self.budget = self.budget.checked_sub(1)?;
+        self.root.pointer(pointer).filter(|_| pointer.matches('/').count() <= DEEPEST_TARGET)
+    }
+}
+
+fn is_kept(keyword: &str) -> bool {
+    !UNIONS.contains(&keyword) && !matches!(keyword, "$ref" | "required")
+}
+
+fn listed<'a>(schema: &'a Value, keyword: &str) -> &'a [Value] {
+    schema[keyword].as_array().map_or(&[], Vec::as_slice)
 }
 
 /// A property that members define differently takes any of their forms.

@@ -4,13 +4,13 @@
 //! response. Providers leave out any of these, so the first that has it counts.
 
 use super::items::{Items, Kind, Mention, split_name};
-use crate::wire::codec::ReplyDecoder;
+use crate::wire::codec::{Emit, ReplyDecoder};
 use crate::wire::json::{Json, Text, Writer};
 use crate::wire::neutral::{Arguments, Event, Seal, SealKind, Stop};
 use crate::wire::{Format, Usage};
 
-type Emit<'e> = &'e mut dyn FnMut(Event<'_>);
-
+/// Stands between the parts of a summary, each of which starts with a heading.
+const PARAGRAPH: &str = r"\n\n";
 const TOO_MANY: &str = r#"{"error":{"code":502,"message":"the reply has too many items"}}"#;
 const FAILED: &str = r#"{"error":{"code":502,"message":"the response failed"}}"#;
 
@@ -29,6 +29,8 @@ struct Given {
     text: bool,
     /// Reasoning may come both in full and as a summary. Only the first to begin is kept.
     summary: bool,
+    /// Which of a summary's parts is being given.
+    part: u64,
 }
 
 impl ReplyDecoder for Decoder {
@@ -59,6 +61,10 @@ impl Decoder {
             (Kind::Message, _) => emit(Event::Text(piece)),
             (Kind::Reasoning, _) if !given.text || given.summary == summary => {
                 given.summary = summary;
+                let part = event.get("summary_index").count().unwrap_or(given.part);
+                if std::mem::replace(&mut given.part, part) != part && given.text {
+                    emit(Event::Reasoning(Text::escaped(PARAGRAPH)));
+                }
                 emit(Event::Reasoning(piece));
             }
             (Kind::Function, Some(call)) => emit(Event::Arguments { call, piece }),
@@ -150,7 +156,13 @@ impl Decoder {
                 }
             }
             (Kind::Reasoning, _) => {
-                for part in unsaid.get("content").or(unsaid.get("summary")).items() {
+                let is_summary = unsaid.get("content").is_empty();
+                for (at, part) in
+                    unsaid.get("content").or(unsaid.get("summary")).items().enumerate()
+                {
+                    if is_summary && at > 0 {
+                        emit(Event::Reasoning(Text::escaped(PARAGRAPH)));
+                    }
                     emit(Event::Reasoning(part.get("text").text().unwrap_or_default()));
                 }
                 if let Some(data) = item.get("encrypted_content").filled_text() {

@@ -183,12 +183,7 @@ fn media<'a>(kind: &str, part: Json<'a>) -> Result<Media<'a>, Fault> {
             let data = read::text("file_data", part.get("file_data").or(part.get("file_url")))?;
             Ok(Media::file(data, part.get("filename").text()))
         }
-        "input_audio" => {
-            let audio = part.get("input_audio");
-            let subtype = audio.get("format").word().replace("mp3", "mpeg");
-            let data = read::text("input_audio.data", audio.get("data"))?;
-            Ok(Media::inline(Text::escaped(format!("audio/{subtype}")), data))
-        }
+        "input_audio" => read::audio(part.get("input_audio")),
         _ => Err(read::only_in(Format::Responses, kind)),
     }
 }

@@ -1,11 +1,14 @@
 //! A request's tools, wherever it declares them, into the neutral model.
 
-use std::collections::HashSet;
-
 use crate::wire::json::{Json, Text};
 use crate::wire::neutral::{Request, Tool, ToolChoice, ToolName};
 use crate::wire::request::{Dropped, read};
 use crate::wire::{Fault, Format};
+
+/// Each of its tools gets a copy of a namespace's name.
+const LONGEST_NAMESPACE: usize = 256;
+const TOOL_FIELDS: [&str; 8] =
+    ["type", "name", "description", "parameters", "strict", "format", "execution", "cache_control"];
 
 /// The tool with which a model asks the client for more tools. Other formats know it as a
 /// function, and an empty namespace tells it from a function of the same name.
@@ -42,9 +45,6 @@ pub fn decode<'a>(
             _ => request.tools.extend(read_tool(tool, dropped)?),
         }
     }
-    // A search may find a tool again.
-    let mut seen = HashSet::new();
-    request.tools.retain(|tool| seen.insert(tool.name.clone()));
     body.get("tool_choice").present().map_or(Ok(()), |choice| choose(choice, request))
 }
 
@@ -54,6 +54,12 @@ fn add_namespace<'a>(
     tools: &mut Vec<Tool<'a>>,
     dropped: &mut Dropped,
 ) -> Result<(), Fault> {
+    if group.get("name").word().len() > LONGEST_NAMESPACE {
+        return Err(Fault::field(
+            "tools.name",
+            format!("may have at most {LONGEST_NAMESPACE} bytes"),
+        ));
+    }
     let mut preface = group.get("description").filled_text();
     for member in group.get("tools").items() {
         let Some(mut tool) = read_tool(member, dropped)? else { continue };
@@ -79,6 +85,7 @@ fn read_tool<'a>(tool: Json<'a>, dropped: &mut Dropped) -> Result<Option<Tool<'a
             return Ok(None);
         }
     };
+    dropped.add_unread("tools", tool, &TOOL_FIELDS);
     let grammar = tool.get("format").get("definition");
     Ok(Some(Tool {
         name,

@@ -116,3 +116,12 @@ fn media_that_converse_lacks_are_refused_by_name() {
         assert_eq!(&*try_send(Chat, &body, &model(CLAUDE)).unwrap_err().param.unwrap(), name);
     }
 }
+
+#[test]
+fn claude_behind_an_arn_gets_no_top_p_beside_a_temperature() {
+    let mut body = saying(json!("a"));
+    (body["temperature"], body["top_p"]) = (json!(0.5), json!(0.9));
+    let (quirks, arn) = (quirks("cache_markers = true"), "arn:aws:bedrock:r:1:provisioned-model/x");
+    assert_eq!(send(Chat, &body, &Destination { quirks: &quirks, ..model(arn) }).dropped, "top_p");
+    assert_eq!(send(Chat, &body, &model(arn)).dropped, "");
+}

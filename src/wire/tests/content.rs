@@ -164,3 +164,11 @@ fn c10_half_an_emoji_reads_as_the_replacement_character() {
     let spliced = post("/v1/chat/completions", body, &to(Chat)).unwrap();
     assert_eq!(spliced.body["messages"][0], user("a\u{FFFD}"));
 }
+
+#[test]
+fn an_empty_last_message_is_no_answer_to_continue() {
+    let quirks = quirks("prefill = false");
+    let body = json!({"messages": [user("Go"), assistant("")]});
+    let sent = send(Chat, &body, &Destination { quirks: &quirks, ..to(Anthropic) });
+    assert!(!sent.text.contains("cut off"), "{}", sent.text);
+}

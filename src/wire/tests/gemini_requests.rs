@@ -214,3 +214,14 @@ fn a_result_in_the_models_own_turn_answers_its_call() {
         assert_eq!(said[1..4], [call, result, Said::Assistant("So".into())]);
     }
 }
+
+#[test]
+fn an_unknown_part_is_refused_and_an_unknown_hint_dropped() {
+    let with = |part| json!({"contents": [{"parts": [{"text": "Go"}, part]}]});
+    let fault = try_send(Gemini, &with(json!({"hologram": {"data": "x"}})), &to(Chat)).unwrap_err();
+    assert!(fault.message.contains("hologram"), "{fault:?}");
+    assert_eq!(
+        send(Gemini, &with(json!({"text": "On", "mood": "calm"})), &to(Chat)).dropped,
+        "mood"
+    );
+}

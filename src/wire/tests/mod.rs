@@ -20,6 +20,7 @@ mod reasoning;
 mod repetition;
 mod responses;
 mod resume;
+mod schemas;
 mod snapshots;
 mod streams;
 

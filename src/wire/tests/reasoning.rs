@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::kit::*;
 use super::samples::*;
 use crate::wire::Format::{Anthropic, Chat};
-use crate::wire::{Destination, Omit};
+use crate::wire::{Destination, Issuer, MAX_EVENT, Memory, Omit, Recall, ReplyError};
 
 fn thinking(text: &str, signature: &str) -> Value {
     json!({"type": "thinking", "thinking": text, "signature": signature})
@@ -150,4 +150,47 @@ fn each_switch_asks_for_reasoning_in_its_own_way() {
         let sent = send(Anthropic, &body, &Destination { quirks: &quirks, ..to(Chat) });
         assert_eq!(sent.body.pointer(pointer), Some(&value), "{switch}");
     }
+}
+
+#[test]
+fn a_chat_providers_seals_return_after_a_reply_that_was_not_relayed() {
+    let entry = json!({"type": "reasoning.text", "signature": "S", "format": "f", "text": "hm"});
+    let extra = json!({"google": {"thought_signature": "G"}});
+    let mut said = calling([call("a", "read", "{}")]);
+    (said["reasoning"], said["reasoning_details"]) = ("hm".into(), json!([entry]));
+    said["tool_calls"][0]["extra_content"] = extra.clone();
+    let mut replay = Replay { relays: false, ..Replay::new(audience(Chat, false)) };
+    replay.run(Chat, [completion(said, "tool_calls", json!(null))]);
+    let got = parse(&replay.written)["choices"][0]["message"].take();
+    let body = json!({"messages": [user("Go"), got, result("a", "ok")]});
+    let sent = &send(Chat, &body, &to(Chat)).body["messages"][1];
+    assert_eq!(sent["reasoning_details"], json!([entry]));
+    assert_eq!(sent["tool_calls"][0]["extra_content"], extra);
+}
+
+#[test]
+fn a_call_id_that_recurs_gets_its_reasoning_back_once() {
+    let memory = Memory::default();
+    let recall = Recall { memory: &memory, issuer: Issuer::new("p", 1), scope: 0 };
+    let reply =
+        message(json!([thinking("hm", "SEAL"), tool_use("a")]), Some("tool_use"), tokens(1, 1));
+    let mut replay = Replay::new(audience(Chat, false));
+    replay.run(Anthropic, [reply.to_string()]);
+    recall.remember(replay.output.take_notes());
+    let (calls, answer) = (calling([call("a", "read", "{}")]), result("a", "ok"));
+    let body =
+        json!({"reasoning_effort": "low", "messages": [user("Go"), calls, answer, calls, answer]});
+    let sent = send(Chat, &body, &Destination { recall: Some(recall), ..to(Anthropic) });
+    assert_eq!(sent.text.matches("SEAL").count(), 1);
+    assert_eq!(sent.body["messages"][3]["content"][0]["signature"], "SEAL");
+}
+
+#[test]
+fn seals_count_toward_the_size_of_a_whole_reply() {
+    let block = (json!({"type": "redacted_thinking", "data": "R".repeat(MAX_EVENT / 8)}), vec![]);
+    let one = message_stream(&[block], "end_turn", [tokens(1, 1), tokens(1, 1)]);
+    let events: Vec<_> = one.split_inclusive("\n\n").take(3).collect();
+    let pieces = events[..1].iter().chain(events[1..].iter().cycle().take(18));
+    let read = Replay::new(audience(Chat, false)).attempt(Anthropic, pieces);
+    assert_eq!(read, Err(ReplyError::TooLarge));
 }

@@ -8,6 +8,8 @@ mod text;
 
 pub use gauge::Gauge;
 
+use std::cell::OnceCell;
+
 use self::text::Pieces;
 use crate::wire::json::Json;
 
@@ -121,17 +123,18 @@ impl<'a> Walk<'a> {
     }
 
     fn parts(&mut self, value: Json<'a>) {
+        let kind = OnceCell::new();
         for (name, field) in value.entries() {
-            self.field(name.word(), field, value);
+            self.field(name.word(), field, &|| *kind.get_or_init(|| value.get("type").word()));
         }
         for item in value.items() {
             self.content(item);
         }
     }
 
-    /// Takes a field of a message, or of one of its parts. Ids and signatures cost nothing.
+    /// Takes a field of a message, or of a part of that `kind`. Ids and signatures cost nothing.
     #[inline]
-    fn field(&mut self, name: &str, value: Json<'a>, holder: Json<'a>) {
+    fn field(&mut self, name: &str, value: Json<'a>, kind: &dyn Fn() -> &'a str) {
         match name.as_bytes() {
             b"type" | b"id" | b"call_id" | b"tool_call_id" | b"tool_use_id" => {}
             b"role" => self.prompt.turns += 1,
@@ -142,13 +145,13 @@ impl<'a> Walk<'a> {
                 self.prompt.calls += 1;
                 self.text.add(value.raw());
             }
-            _ => self.rare_field(name, value, holder),
+            _ => self.rare_field(name, value, kind),
         }
     }
 
     /// Kept apart, so that the loop over the common fields stays small.
     #[inline(never)]
-    fn rare_field(&mut self, name: &str, value: Json<'a>, holder: Json<'a>) {
+    fn rare_field(&mut self, name: &str, value: Json<'a>, kind: &dyn Fn() -> &'a str) {
         match name {
             "function_call" | "functionCall" | "function_response" | "functionResponse"
             | "refusal" | "code" | "stdout" => self.content(value),
@@ -157,7 +160,7 @@ impl<'a> Walk<'a> {
             _ if value.is_empty() => {}
             "image_url" => self.image(value.get("url").or(value).word()),
             "images" => value.items().for_each(|image| self.image(image.word())),
-            "source" => match (holder.get("type").word(), value.get("type").word()) {
+            "source" => match (kind(), value.get("type").word()) {
                 ("image", _) => self.image(value.get("data").word()),
                 ("document", "text" | "content") => {
                     self.content(value.get("data").or(value.get("content")));
@@ -170,7 +173,7 @@ impl<'a> Walk<'a> {
             {
                 self.image(value.get("data").word());
             }
-            "file_id" if holder.get("type").word() == "input_image" => self.image(""),
+            "file_id" if kind() == "input_image" => self.image(""),
             "inlineData" | "inline_data" | "fileData" | "file_data" | "file" | "file_id"
             | "file_url" | "input_audio" | "video_url" => self.file(value),
             "encrypted_content" => self.prompt.grows = true,

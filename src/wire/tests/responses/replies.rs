@@ -169,3 +169,19 @@ fn a4_a_failed_response_still_reports_its_usage() {
     assert_eq!(reader.progress().reported_usage().map(|usage| usage.total()), Some(13));
     assert!(reader.progress().error().is_some());
 }
+
+#[test]
+fn the_parts_of_a_summary_are_paragraphs() {
+    let piece = |part: u64, text: &str| {
+        let fields =
+            json!({"item_id": "rs_1", "output_index": 0, "summary_index": part, "delta": text});
+        ("reasoning_summary_text.delta", fields)
+    };
+    let summary =
+        ["**A** a.", "**B** b."].map(|text| json!({"type": "summary_text", "text": text}));
+    let ending = || completed(json!([{"type": "reasoning", "id": "rs_1", "summary": summary}]));
+    let pieces = [created(), piece(0, "**A**"), piece(0, " a."), piece(1, "**B** b."), ending()];
+    for body in [stream(&pieces), stream(&[created(), ending()])] {
+        assert_eq!(replay(Responses, &body, Chat, true).reasoning, "**A** a.\n\n**B** b.");
+    }
+}
