@@ -79,7 +79,7 @@ fn run(
         Err(error) if predecessor.is_some() => return Err(error.into()),
         Err(error) => {
             tracing::warn!(
-                "{error}. Until then no usage is saved, and a restart forgets counts and rests"
+                "{error}. Until that is done and keyweir is restarted, no usage, count or rest is saved"
             );
             None
         }
@@ -97,11 +97,11 @@ fn run(
     });
     live.watch()?;
     signals.listen(live.clone())?;
-    let background = Background::start(live.clone())?;
+    let (retired, has_retired) = watch::channel(false);
+    let background = Background::start(live.clone(), has_retired)?;
 
     let store_flusher = store.as_ref().map(Store::flusher);
     let counts = Counts { admission: admission.clone(), keys: keys.clone(), store: store_flusher };
-    let (retired, has_retired) = watch::channel(false);
     let mut member = folder.and_then(|folder| {
         let events = signals.sender.clone();
         let asked = move |ask, link| _ = events.send(Event::Asked(ask, link));
@@ -132,7 +132,7 @@ fn run(
         folder.unlock();
     }
     let tokens = upstream.tokens().clone();
-    background.run(move |config| unless(has_retired.clone(), tokens.clone().keep_fresh(config)));
+    background.run(move |config| tokens.clone().keep_fresh(config));
 
     say(banner);
     drop(config);
@@ -161,13 +161,4 @@ fn join_fleet(
     let enrolment = fleet.start(live.clone(), vec![admission.clone(), keys.clone()])?;
     keys.meet_fleet();
     Ok(Some(enrolment))
-}
-
-/// Runs `job` until `stop` is true.
-async fn unless(mut stop: watch::Receiver<bool>, job: impl Future<Output = ()>) {
-    tokio::select! {
-        biased;
-        true = async { stop.wait_for(|stop| *stop).await.is_ok() } => {}
-        () = job => {}
-    }
 }

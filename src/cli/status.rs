@@ -28,10 +28,10 @@ pub fn status(source: Source, json: bool) -> Outcome {
 fn settings(source: Source) -> Outcome<Admin> {
     let (_, config) = find_data(source.clone())?;
     let admin = config.map(|config| config.admin).unwrap_or_default();
-    let from_environment = || source.env.get(ADMIN_TOKEN).map(|token| token.trim().into());
+    let token = source.env.get(ADMIN_TOKEN).map(|token| token.trim()).filter(|it| !it.is_empty());
     Ok(Admin {
         listen: source.admin_address()?.or(admin.listen),
-        token: admin.token.or_else(from_environment),
+        token: token.map(Into::into).or(admin.token),
     })
 }
 

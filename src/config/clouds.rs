@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::context::Variable;
-use super::error::Place;
 use super::schema::Table;
 
 /// Settings and their variables. The first that is set counts.
@@ -71,7 +70,7 @@ pub(super) fn add(providers: &mut Table, variables: &BTreeMap<String, Variable>)
     };
     for Cloud { provider, own, general, credential: (kind, fields) } in CLOUDS {
         let leading = fields.first().and_then(|(_, name)| variables.get(*name));
-        let in_dotenv = leading.is_some_and(|it| !matches!(it.place, Place::Named(_)));
+        let in_dotenv = leading.is_some_and(|it| it.in_dotenv);
         if !providers.contains_key(provider) && set(own).next().is_none() && !in_dotenv {
             continue;
         }

@@ -7,6 +7,9 @@ use std::path::{Path, PathBuf};
 use super::error::{Checked, ConfigError, Place, Problem, closest, is_word, refuse, shown};
 use super::{Env, Inputs, dotenv};
 
+/// A private key in base64 is longer.
+const LONGEST_PATH: usize = 150;
+
 pub(super) struct Context<'a> {
     /// What relative paths start from.
     dir: PathBuf,
@@ -20,6 +23,8 @@ pub(super) struct Context<'a> {
 pub(super) struct Variable {
     pub value: String,
     pub place: Place,
+    /// `.env` has it, though the process may have it too.
+    pub in_dotenv: bool,
 }
 
 /// Where a secret is, as a setting says it.
@@ -65,7 +70,7 @@ impl<'a> Context<'a> {
         let last: BTreeMap<_, _> = entries.iter().map(|entry| (&entry.name, entry)).collect();
         for (name, entry) in last {
             if let Some(variable) = Variable::new(&entry.value, at(entry.line)) {
-                self.variables.entry(name.clone()).or_insert(variable);
+                self.variables.entry(name.clone()).or_insert(variable).in_dotenv = true;
             }
         }
         Ok(())
@@ -95,6 +100,15 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// A [`Self::value`] for reaching a provider. A command that reaches none gets `unread` in
+    /// place of an error.
+    pub fn value_or(&mut self, setting: &str, unread: &str) -> Checked<String> {
+        match self.value(setting) {
+            Err(_) if self.skip_secrets => Ok(unread.to_owned()),
+            value => value,
+        }
+    }
+
     /// The content of a file that a setting names, with or without `file:`. A variable may hold
     /// either the file's name or its content.
     pub fn document(&mut self, setting: &str) -> Checked<String> {
@@ -103,10 +117,17 @@ impl<'a> Context<'a> {
             _ => self.value(setting)?,
         };
         if text.starts_with('{') || text.contains("-----BEGIN") {
-            Ok(text)
-        } else {
-            self.file(&text)
+            return Ok(text);
         }
+        // What was taken for a file's name may be a key that has lost its first line.
+        self.file(&text).or_else(|problem| match Reference::parse(setting) {
+            Reference::Variable(name) => refuse(format!(
+                "the variable {} holds neither PEM, JSON nor the name of a file that can be read",
+                shown(name)
+            )),
+            _ if text.len() > LONGEST_PATH => refuse("expected PEM, JSON or a file's name"),
+            _ => Err(problem),
+        })
     }
 
     /// A [`Self::value`] that can be sent as a credential.
@@ -166,7 +187,7 @@ impl<'a> Context<'a> {
 impl Variable {
     fn new(value: &str, place: Place) -> Option<Self> {
         let value = unquoted(value);
-        (!value.is_empty()).then(|| Self { value: value.to_owned(), place })
+        (!value.is_empty()).then(|| Self { value: value.to_owned(), place, in_dotenv: false })
     }
 }
 

@@ -19,11 +19,11 @@ pub(super) struct Environment {
     server: Table,
     providers: Table,
     clients: Table,
-    origins: Vec<Origin>,
+    origins: Vec<Provenance>,
 }
 
 /// The variable behind one part of the tree.
-struct Origin {
+struct Provenance {
     path: Vec<Step>,
     name: String,
     place: Place,
@@ -138,7 +138,11 @@ impl Environment {
     }
 
     fn note(&mut self, path: Vec<Step>, name: &str, variable: &Variable) {
-        self.origins.push(Origin { path, name: name.to_owned(), place: variable.place.clone() });
+        self.origins.push(Provenance {
+            path,
+            name: name.to_owned(),
+            place: variable.place.clone(),
+        });
     }
 }
 

@@ -155,6 +155,11 @@ fn keep_looking(live: &Weak<Live>) {
 /// moment is an error, and never a switch to the environment.
 fn successor(old: &Config, source: &Source, inputs: &mut Inputs) -> Result<Config, ConfigError> {
     let mut new = source.load_from(old.file.as_deref(), inputs)?;
+    if new.fleet.is_some() != old.fleet.is_some() {
+        new.fleet.clone_from(&old.fleet);
+        new.warnings
+            .push("[fleet] was added or removed, which needs `keyweir serve --upgrade`".into());
+    }
     let admin_listen = std::mem::replace(&mut new.admin.listen, old.admin.listen);
     new.check_access(&old.server.listen).and(new.admin.check_access()).map_err(|problem| {
         Place::Named("until an upgrade, the old address is in use".to_owned())
@@ -183,11 +188,6 @@ fn successor(old: &Config, source: &Source, inputs: &mut Inputs) -> Result<Confi
     }
     let tls = if toggles_tls { tls } else { new.server.tls };
     new.server = Server { listen, tls, threads, pool_size, data_dir, ..new.server };
-    if new.fleet.is_some() != old.fleet.is_some() {
-        new.fleet.clone_from(&old.fleet);
-        new.warnings
-            .push("[fleet] was added or removed, which needs `keyweir serve --upgrade`".into());
-    }
     for provider in &new.providers {
         old.provider(&provider.name).inspect(|old| provider.succeed(old));
     }

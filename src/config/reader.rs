@@ -1,7 +1,7 @@
 //! Reads the tree of settings into types, as people write it.
 //!
 //! Unlike serde's usual readers it ignores the letter case of a choice, takes one value for a list
-//! of one, suggests a fix for an unknown name, and never repeats a value in an error.
+//! of one, suggests a fix for an unknown name, and hides a value that looks like a key.
 
 use std::fmt::Display;
 

@@ -84,6 +84,11 @@ impl Server {
         self.widest().ip().to_canonical().is_loopback()
     }
 
+    /// Whether callers need a key even while there is none.
+    pub fn is_exposed(&self) -> bool {
+        !self.allow_anonymous && !self.is_loopback()
+    }
+
     /// The first address that isn't on loopback, or else the first.
     pub fn widest(&self) -> SocketAddr {
         let public = self.listen.iter().find(|it| !it.ip().to_canonical().is_loopback());

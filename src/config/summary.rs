@@ -28,6 +28,7 @@ impl fmt::Display for Config {
             writeln!(f, "route     {} -> {}", route.name.0, targets(route))?;
         }
         match (self.clients.len(), self.keys_were_made) {
+            (0, false) if self.server.is_exposed() => write!(f, "clients   the fleet's keys"),
             (0, false) => write!(f, "clients   any caller is served, without a key"),
             (0, true) => write!(f, "clients   the keys in `keyweir keys list`"),
             (count, false) => write!(f, "clients   {}", counted(count, "key")),

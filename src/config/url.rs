@@ -75,8 +75,9 @@ fn with_scheme(url: &str) -> String {
     if url.contains("://") {
         return url.to_owned();
     }
-    let host = url.split([':', '/']).next().unwrap_or_default();
-    format!("{}://{url}", if is_loopback(host) { "http" } else { "https" })
+    let bracketed = url.strip_prefix('[').and_then(|rest| rest.split(']').next());
+    let host = bracketed.or(url.split([':', '/']).next()).unwrap_or_default().to_lowercase();
+    format!("{}://{url}", if is_loopback(&host) { "http" } else { "https" })
 }
 
 fn is_loopback(host: &str) -> bool {

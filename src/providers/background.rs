@@ -16,15 +16,17 @@ const LAST_MOMENT: Duration = Duration::from_secs(5);
 pub struct Background {
     runtime: Handle,
     live: Arc<Live>,
+    retired: watch::Receiver<bool>,
 }
 
 impl Background {
-    pub fn start(live: Arc<Live>) -> io::Result<Self> {
+    /// Its jobs end once the process has `retired`, and leaves them to its successor.
+    pub fn start(live: Arc<Live>, retired: watch::Receiver<bool>) -> io::Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();
         let run = move || runtime.block_on(future::pending::<()>());
         thread::Builder::new().name("background".into()).spawn(run)?;
-        Ok(Self { runtime: handle, live })
+        Ok(Self { runtime: handle, live, retired })
     }
 
     /// Runs [`with_each_config`] on this thread.
@@ -32,7 +34,14 @@ impl Background {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        self.runtime.spawn(with_each_config(self.live.clone(), job));
+        let (job, mut retired) = (with_each_config(self.live.clone(), job), self.retired.clone());
+        self.runtime.spawn(async move {
+            tokio::select! {
+                biased;
+                true = async { retired.wait_for(|retired| *retired).await.is_ok() } => {}
+                () = job => {}
+            }
+        });
     }
 
     /// Blocks until `last_job` is done, or for a moment at most. It is for the process's end.

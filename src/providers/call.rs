@@ -9,8 +9,9 @@ use pingora::http::RequestHeader;
 use secrecy::ExposeSecret;
 
 use super::Way;
-use super::credentials::sigv4::{self, sensitive};
+use super::credentials::sigv4;
 use super::http::address;
+use super::text::sensitive;
 use crate::config::{Auth, Credential, Endpoint, Key, Provider};
 
 /// Anything shorter is a placeholder such as "not-needed", which an answer may well contain.

@@ -8,6 +8,7 @@ mod dns;
 mod http;
 mod peer;
 mod probe;
+mod text;
 mod tunnel;
 mod upstream;
 

@@ -51,7 +51,7 @@ fn script(client: Client, mut source: Source) -> Outcome<Script> {
     let first = config.and_then(|config| config.server.listen.first().copied());
     let address = listen.or(first).unwrap_or(Server::LISTEN);
     let scheme = config.map_or("http", |config| config.server.scheme());
-    let key = match config.is_some_and(crate::config::Config::needs_key) {
+    let key = match config.is_some_and(|config| config.needs_key() || config.server.is_exposed()) {
         true => format!(r#""${{{CLIENT_KEY}:?set it to your key for the gateway}}""#),
         // Clients insist on some key, and an open gateway ignores it.
         false => format!(r#""${{{CLIENT_KEY}:-unused}}""#),

@@ -30,8 +30,12 @@ pub(super) fn resolve(
 fn client(name: &str, file: &ClientFile, context: &mut Context<'_>) -> Checked<([u8; 32], Client)> {
     let hash = match (&file.key, &file.key_sha256) {
         (Some(key), None) => Sha256::digest(context.secret(key).under("key")?).into(),
-        (None, Some(hex)) => {
-            context.value(hex).and_then(|hex| parse_hash(&hex)).under("key_sha256")?
+        (None, Some(hash)) => {
+            let unread = hex::encode(Sha256::digest(name));
+            context
+                .value_or(hash, &unread)
+                .and_then(|hash| parse_hash(&hash))
+                .under("key_sha256")?
         }
         (None, None) => return refuse(r#"it has no key; add key = "env:NAME", or key_sha256"#),
         (Some(_), Some(_)) => return refuse("it has both key and key_sha256; keep one"),
@@ -49,11 +53,8 @@ fn expiry(text: &str) -> Checked<i64> {
 
 /// Takes `sha256sum`'s whole line too.
 fn parse_hash(text: &str) -> Checked<[u8; 32]> {
-    let hex = text.split_whitespace().next().unwrap_or_default();
-    let digit = |byte: u8| u8::try_from(char::from(byte).to_digit(16)?).ok();
-    let pairs = hex.as_bytes().chunks(2);
-    let bytes = pairs.map(|pair| Some(digit(*pair.first()?)? << 4 | digit(*pair.get(1)?)?));
-    bytes.collect::<Option<Vec<u8>>>().and_then(|bytes| bytes.try_into().ok()).ok_or_else(|| {
+    let (digits, mut hash) = (text.split_whitespace().next().unwrap_or_default(), [0; 32]);
+    hex::decode_to_slice(digits, &mut hash).map(|()| hash).map_err(|_| {
         Problem::new("expected 64 hexadecimal digits, as from: printf %s \"$KEY\" | sha256sum")
     })
 }

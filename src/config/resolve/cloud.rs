@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::endpoints::UNREAD;
 use crate::config::clouds;
 use crate::config::context::Context;
 use crate::config::error::{Checked, Under, refuse};
@@ -24,7 +25,8 @@ pub(super) fn fill(
         check_used(file, own, preset_url, keys)?;
     }
     let mut read = |name: &'static str, setting: Option<String>| {
-        let value = setting.map(|setting| context.value(&setting).and_then(word)).transpose();
+        let value =
+            setting.map(|setting| context.value_or(&setting, "unread").and_then(word)).transpose();
         value.under(name).map(|value| (name, value.map(|value| value.to_lowercase())))
     };
     let settings = [
@@ -38,7 +40,7 @@ pub(super) fn fill(
 
     match (&own.base_url, preset_url.filter(|url| url.contains('{'))) {
         (Some(url), Some(template)) => {
-            move_to(&context.value(url).under("base_url")?, template, file)
+            move_to(&context.value_or(url, UNREAD).under("base_url")?, template, file)
         }
         (None, _)
             if let Some(url) = location.as_ref().and_then(|it| file.location_urls.get(it)) =>

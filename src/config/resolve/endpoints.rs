@@ -13,13 +13,16 @@ use crate::wire::Format;
 const CALLS: [&str; 5] =
     ["/chat/completions", "/completions", "/messages", "/responses", "/models"];
 
+pub(super) const UNREAD: &str = "https://unread.invalid";
+
 /// `file` is the provider with its preset, and `own` is what the user wrote.
 pub(super) fn resolve(
     file: &ProviderFile,
     own: &ProviderFile,
     context: &mut Context<'_>,
 ) -> Checked<Vec<Endpoint>> {
-    let base = context.value(file.base_url.as_deref().unwrap_or_default()).under("base_url")?;
+    let base =
+        context.value_or(file.base_url.as_deref().unwrap_or_default(), UNREAD).under("base_url")?;
     let formats = file.format.clone().unwrap_or_else(|| vec![implied_format(&base)]);
     if formats.is_empty() {
         return refuse(r#"name at least one format, such as "chat""#).under("format");
@@ -80,6 +83,7 @@ fn format_named(name: &str) -> Checked<Format> {
 }
 
 fn implied_format(base: &str) -> Format {
+    let base = base.split('?').next().unwrap_or(base);
     match base.trim_end_matches('/').rsplit('/').next() {
         Some("messages") => Format::Anthropic,
         Some("responses") => Format::Responses,
@@ -110,7 +114,7 @@ fn adjust(
         usual.auth = parse_auth(auth).under("auth")?;
     }
     if let Some(url) = &table.base_url {
-        usual = moved(usual, context.value(url).under("base_url")?).under("base_url")?;
+        usual = moved(usual, context.value_or(url, UNREAD).under("base_url")?).under("base_url")?;
     }
     Ok(Endpoint { paths: paths(table)?, named_only: table.named_only, ..usual })
 }

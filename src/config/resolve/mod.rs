@@ -54,8 +54,8 @@ pub(super) fn config(
             None => locate(problem.under("admin_listen").under("server")),
         })?;
         admin::check_token_is_no_key(&config).map_err(&locate)?;
+        server::check_no_loop(&config).map_err(&locate)?;
     }
-    server::check_no_loop(&config).map_err(&locate)?;
 
     let variable = context.variables().get(MODEL_VARIABLE);
     let from_flag = source.model.as_ref().filter(|model| !model.trim().is_empty());

@@ -13,7 +13,7 @@ use crate::config::{Authorities, Egress, Exempt, Proxy, Url};
 
 /// What a `proxy` setting says.
 pub(super) fn egress(setting: &str, context: &mut Context<'_>) -> Checked<Egress> {
-    let text = context.value(setting)?;
+    let text = context.value_or(setting, "none")?;
     if ["none", "false"].contains(&text.to_lowercase().as_str()) {
         return Ok(Egress::Direct);
     }
@@ -24,6 +24,9 @@ pub(super) fn egress(setting: &str, context: &mut Context<'_>) -> Checked<Egress
 ///
 /// A proxy that can't be used is an error, since going around it may not be allowed.
 pub(super) fn environment(context: &Context<'_>) -> Checked<Egress> {
+    if context.skip_secrets {
+        return Ok(Egress::Direct);
+    }
     let variable = |name: &str| {
         let named = |name: String| context.variables().get_key_value(&name);
         named(name.to_lowercase()).or_else(|| named(name.to_owned()))

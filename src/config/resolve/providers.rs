@@ -71,6 +71,7 @@ pub(super) fn resolve(
         ca: file
             .ca
             .as_deref()
+            .filter(|_| !context.skip_secrets)
             .map(|ca| network::authorities(ca, context))
             .transpose()
             .under("ca")?,
@@ -143,7 +144,7 @@ fn header(
     if framing.contains(&name) {
         return refuse(format!("keyweir sets {name} itself; remove it"));
     }
-    let mut value = HeaderValue::try_from(context.value(&read::<String>(value)?)?)
+    let mut value = HeaderValue::try_from(context.value_or(&read::<String>(value)?, "")?)
         .or_else(|_| refuse("a header's value can't hold a line break or a control character"))?;
     value.set_sensitive(true);
     Ok((name, value))

@@ -70,3 +70,11 @@ fn a_fault_names_its_variable_and_line_but_no_value() {
         assert!(!error.contains("hunter2"), "{error}");
     }
 }
+
+#[test]
+fn cloud_credentials_in_dotenv_count_when_they_are_exported_too() {
+    let variables =
+        [("AWS_ACCESS_KEY_ID", "id"), ("AWS_SECRET_ACCESS_KEY", "s"), ("AWS_REGION", "r")];
+    let dotenv = variables.map(|(name, value)| format!("{name}={value}\n")).concat();
+    assert_eq!(&*Folder::new(&variables).write(".env", dotenv).load().providers[0].name, "bedrock");
+}

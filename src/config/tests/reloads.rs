@@ -118,3 +118,12 @@ fn a_fixed_config_never_reloads() {
     live.reload();
     assert_eq!(secrets(&live.current()), ["a"]);
 }
+
+#[test]
+fn a_fleet_that_is_not_joined_yet_does_not_stand_in_for_client_keys() {
+    let (folder, public) = (Folder::new(&[]), "server.listen = ':80'\n");
+    let live = start(folder.write("keyweir.toml", with_key("a") + public + "clients.c.key = 'k'"));
+    folder
+        .write("keyweir.toml", with_key("b") + public + "fleet.redis_url = 'redis://127.0.0.1:1'");
+    assert_eq!(settle(&live), "a");
+}

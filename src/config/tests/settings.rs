@@ -233,3 +233,38 @@ fn a_variable_without_its_prefix_is_pointed_out() {
         assert_eq!(config.warnings.iter().any(|it| it.contains("env:NAME")), warns, "{secret}");
     }
 }
+
+#[test]
+fn a_command_that_reaches_no_provider_needs_none_of_their_variables() {
+    let text = "clients.c.key_sha256 = 'env:A'\nclients.d.key_sha256 = 'env:B'
+        providers.azure = { keys = 'env:KEY', resource = 'env:RESOURCE' }
+        providers.itself.base_url = 'http://127.0.0.1:8787/v1'
+        [providers.p]
+        base_url = 'env:URL'\nheaders.x-team = 'env:TEAM'\nproxy = 'env:PROXY'\nca = 'env:CA'";
+    let env = [("HTTPS_PROXY".into(), "socks5://host".into())].into();
+    let config = Source { skip_secrets: true, env, ..Source::default() }.load_toml(text).unwrap();
+    assert_eq!((config.providers.len(), config.clients.len()), (3, 2));
+}
+
+#[test]
+fn a_url_without_a_scheme_or_with_a_query_is_understood() {
+    for (url, tls, format) in [
+        ("[::1]:11434", false, "chat"),
+        ("Localhost:8080", false, "chat"),
+        ("h.example/openai/responses?api-version=1", true, "responses"),
+        ("https://h.example/v1/messages?beta=true", true, "anthropic"),
+    ] {
+        let config = load(&format!("providers.p.base_url = '{url}'"));
+        let endpoint = &config.providers[0].endpoints[0];
+        assert_eq!((endpoint.origin.tls, endpoint.format.name()), (tls, format), "{url}");
+    }
+}
+
+#[test]
+fn a_key_that_is_taken_for_a_path_is_not_repeated() {
+    let folder = Folder::new(&[("PEM", "hunter2/hunter3")]);
+    for ca in ["env:PEM".into(), "hunter2/".repeat(20)] {
+        let error = folder.write("keyweir.toml", format!("{LOCAL}ca = '{ca}'")).error();
+        assert!(error.contains("PEM") && !error.contains("hunter"), "{error}");
+    }
+}

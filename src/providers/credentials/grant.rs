@@ -14,12 +14,12 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::shared::{SharedGrant, Turn};
-use super::sigv4::escaped;
 use super::slot::Token;
 use super::vault::{Claim, Heir, Vault};
 use crate::admission::{Failure, Peers, Verdict, scrub};
 use crate::config::{Grant, Key, Proof, Provider, ServiceAccount};
 use crate::providers::http::{self as client, Bounds, Http};
+use crate::providers::text::escaped;
 use crate::providers::{Way, cause};
 use crate::wire::{Fault, FaultKind};
 

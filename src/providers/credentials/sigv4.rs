@@ -1,19 +1,16 @@
 //! AWS Signature Version 4.
 
-use std::fmt::Display;
-
-use http::{HeaderValue, header};
+use http::header;
 use jiff::Timestamp;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::percent_decode_str;
 use pingora::http::RequestHeader;
-use pingora::{ErrorType, OrErr};
-use ring::digest::{SHA256, digest};
 use ring::hmac;
 use secrecy::ExposeSecret;
+use sha2::{Digest, Sha256};
 
 use crate::config::AwsKey;
+use crate::providers::text::{escaped, sensitive};
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 /// In the order that the signature needs.
 const SIGNED_HEADERS: [&str; 4] = ["content-type", "host", "x-amz-date", "x-amz-security-token"];
 
@@ -78,20 +75,8 @@ fn region_of(host: &str) -> Option<&str> {
     host.split('.').skip_while(|label| !label.starts_with("bedrock")).nth(1).filter(|_| is_aws)
 }
 
-/// Everything but RFC 3986's unreserved characters, percent-encoded.
-pub fn escaped(text: &str) -> impl Display {
-    utf8_percent_encode(text, RESERVED)
-}
-
 fn sha256(bytes: &[u8]) -> String {
-    hex::encode(digest(&SHA256, bytes))
-}
-
-/// A header's value that HTTP/2 keeps out of its compression tables.
-pub fn sensitive(text: &str) -> pingora::Result<HeaderValue> {
-    let mut value = HeaderValue::try_from(text).or_err(ErrorType::InvalidHTTPHeader, "the key")?;
-    value.set_sensitive(true);
-    Ok(value)
+    hex::encode(Sha256::digest(bytes))
 }
 
 #[cfg(test)]
