@@ -1,6 +1,6 @@
 //! Key pools, limits, the queue, breakers, and the verdict on a reply.
 //!
-//! Nothing here does I/O or reads a clock: the time is an argument.
+//! Nothing here does I/O. The time is an argument, or comes from a [`Clock`] that is handed in.
 
 mod block;
 mod classify;

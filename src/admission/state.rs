@@ -110,7 +110,7 @@ impl Admission {
             pool.configure(provider);
             unclaimed
                 .retain(|it| it.provider != provider.name || !pool.restore(&it.scope, &it.state));
-            pool.drop_what_is_switched_off();
+            pool.forget_what_health_disables();
         });
         self.gates.store(Arc::new(gates));
         gate

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use crate::wire::Fault;
 
+/// With less room than this for the answer, a prompt doesn't fit, and asking for less is no repair.
+pub const USEFUL_OUTPUT: u64 = 256;
+
 /// The meaning of one attempt's end. A `wait` is the time that the provider stated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {

@@ -134,12 +134,7 @@ fn blocked(leg: &Leg, block: &Block, now: Time) -> Fault {
 }
 
 fn key_names(leg: &Leg) -> String {
-    let keys = &leg.target.provider.keys;
-    let names: Vec<_> = keys.iter().take(KEYS).map(|key| format!("`{}`", key.name)).collect();
-    match keys.len() - names.len() {
-        0 => names.join(", "),
-        more => format!("{} and {more} more", names.join(", ")),
-    }
+    list(leg.target.provider.keys.iter().map(|key| &key.name), KEYS)
 }
 
 fn whole_seconds(wait: Duration) -> u64 {
@@ -238,4 +233,14 @@ fn rate(unit: Unit, window: Option<Duration>, limit: Option<u64>) -> String {
 
 fn sentence(text: &str) -> String {
     format!("{}.", text.trim_end_matches(['.', ' ']))
+}
+
+/// At `most` so many names, and how many more there are.
+pub(super) fn list(
+    names: impl ExactSizeIterator<Item = impl std::fmt::Display>,
+    most: usize,
+) -> String {
+    let more = names.len().saturating_sub(most);
+    let shown = names.take(most).map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+    if more > 0 { format!("{shown} and {more} more") } else { shown }
 }

@@ -4,11 +4,9 @@ use std::time::UNIX_EPOCH;
 
 use super::Target;
 use super::leg::Leg;
-use crate::admission::{Failure, Time, Verdict};
+use crate::admission::{Failure, Time, USEFUL_OUTPUT, Verdict};
 use crate::wire::{Fault, FaultKind, Prompt};
 
-/// With less room than this for the answer, a prompt doesn't fit.
-const USEFUL_OUTPUT: u64 = 256;
 /// No less than what a format that must state a limit asks for, when the client states none.
 const IMPLIED_OUTPUT: u64 = 8192;
 

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::explain::list;
 use crate::admission::chance;
 use crate::config::{Config, Model, Provider, Route, RoutePolicy};
 use crate::wire::{Fault, FaultKind, Format};
@@ -154,7 +155,7 @@ fn bare(config: &Config, model: &str) -> Result<Plan, Fault> {
         [] => advice(config, model),
         several => {
             let names = several.iter().map(|provider| format!("{}/{model}", provider.name));
-            format!("Several providers have it: ask for one of {}.", list(names))
+            format!("Several providers have it: ask for one of {}.", list(names, SHOWN))
         }
     };
     let message = format!("The model `{model}` matches no route and names no provider. {advice}");
@@ -177,20 +178,16 @@ fn advice(config: &Config, model: &str) -> String {
         .min()
         .filter(|(distance, _)| (1..=2).contains(distance) || lower != model && *distance == 0);
     let guess = guess.map(|(_, name)| format!("Did you mean `{name}`? ")).unwrap_or_default();
-    let providers = list(config.providers.iter().map(|provider| &provider.name));
+    let providers = list(config.providers.iter().map(|provider| &provider.name), SHOWN);
     let routes = match config.routes.as_slice() {
         [] => String::new(),
-        routes => format!(" or a route ({})", list(routes.iter().map(|route| &route.name.0))),
+        routes => {
+            format!(" or a route ({})", list(routes.iter().map(|route| &route.name.0), SHOWN))
+        }
     };
     format!(
         "{guess}Ask for `provider/model` (with {providers}){routes}, or add this name to [routes]."
     )
-}
-
-fn list(names: impl ExactSizeIterator<Item = impl std::fmt::Display>) -> String {
-    let more = names.len().saturating_sub(SHOWN);
-    let shown = names.take(SHOWN).map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
-    if more > 0 { format!("{shown} and {more} more") } else { shown }
 }
 
 /// The names that are known to work, each with its owner: exact routes, then `provider/model`.

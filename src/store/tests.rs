@@ -119,3 +119,18 @@ fn gateways_that_share_a_folder_keep_it_whole() {
         assert_eq!(rig.request(&format!("p{n}/m")).refused().status(), 429);
     }
 }
+
+#[test]
+fn made_up_names_do_not_push_out_a_real_models_counts_at_a_restart() {
+    let config = provider("a", 1, "models.'*'.limits = { rpd = 1 }");
+    let folder = tempfile::tempdir().unwrap();
+    let (rig, store) = start(folder.path(), &config);
+    rig.serve("a/real");
+    store.flusher().flush();
+    (0..600).for_each(|n| _ = rig.request(&format!("a/typo{n}")).go().fail(Verdict::NoSuchModel));
+    store.flusher().flush();
+    (600..900).for_each(|n| _ = rig.request(&format!("a/typo{n}")).go().fail(Verdict::NoSuchModel));
+    drop(store);
+    let (rig, _store) = start(folder.path(), &config);
+    assert!(rig.request("a/real").refused().message.contains("per day"));
+}

@@ -9,11 +9,9 @@ use super::report::Report;
 use super::rules::Sizes;
 use super::time::Clock;
 use super::{limit, wait};
-use crate::admission::{Quota, Repair, StatedLimit, Verdict};
+use crate::admission::{Quota, Repair, StatedLimit, USEFUL_OUTPUT, Verdict};
 use crate::config::{ErrorRule, Meaning, Period, Provider};
 
-/// With less room than this for the answer, asking for less is no repair.
-const USEFUL_OUTPUT: u64 = 256;
 /// The line between a rate and a quota.
 const HOUR: Duration = Period::Hour.length();
 /// The longest wait that is believed of a fault that should clear by itself.

@@ -17,9 +17,10 @@ static WINDOW: LazyRegex = LazyRegex::new(concat!(
 ));
 /// The unit that stands last before the window, and the amount if that stands right before it.
 static UNIT: LazyRegex = LazyRegex::new(
-    r"(?:\b(?<amount>\d[\d,]*) (?:api )?)?(?<unit>(?:input|prompt|output)?[ _]?token|request|call)s?(?:[ _]?per[ _]?(?:model|project|user|base_model))*[ _-]?$",
+    r"(?:(?:^|[^\w.,])(?<amount>\d[\d,]*) (?:api )?)?(?<unit>(?:input|prompt|output)?[ _]?token|request|call)s?(?:[ _]?per[ _]?(?:model|project|user|base_model))*[ _-]?$",
 );
-static AMOUNT: LazyRegex = LazyRegex::new(r"(?:\blimit:?|^:) (\d[\d,]*)(?:[,. ]|$)");
+static AMOUNT: LazyRegex =
+    LazyRegex::new(r"(?:\blimit:?|^:) (\d+(?:,\d{3})*)(?:[,.](?:\D|$)|[ );]|$)");
 
 /// Of several, the one with the longest window, since it is the last to come back.
 pub fn stated(report: &Report) -> Option<StatedLimit> {
@@ -37,6 +38,9 @@ fn named_in(text: &str) -> Option<StatedLimit> {
     let found = WINDOW.captures(&text)?;
     let place = found.get(0)?;
     let (before, after) = (&text[..place.start()], &text[place.end()..]);
+    if before.ends_with("wait ") {
+        return None;
+    }
     let counted = UNIT.captures(before);
     let part = |name| Some(counted.as_ref()?.name(name)?.as_str());
     let unit = found.name("unit").map(|unit| unit.as_str()).or(part("unit")).map(unit);

@@ -141,7 +141,10 @@ impl Learned {
     /// Takes in the headers of the reply to a call.
     pub fn hear(&mut self, serial: u64, quotas: &[Quota], doubt: Duration, now: Time) {
         let Some(call) = self.remove(serial) else { return };
-        self.allowances.retain(|known| !quotas.is_empty() || known.outlives_silence(now));
+        let names = |known: &Allowance| {
+            quotas.iter().any(|it| (it.unit, it.window) == (known.unit, known.window))
+        };
+        self.allowances.retain(|known| names(known) || known.outlives_silence(now));
         for quota in quotas {
             let Some(remaining) = quota.remaining else { continue };
             let same = |known: &Allowance| (known.unit, known.window) == (quota.unit, quota.window);
@@ -206,7 +209,8 @@ impl Learned {
     pub fn refuse_size(&mut self, size: u64, limit: Option<u64>, now: Time) {
         // Far below the limit, the fault lay with images or the output asked for, not the size.
         if size >= limit.map_or(1024, |limit| limit / 2) {
-            let largest = size.saturating_sub(1).min(limit.unwrap_or(u64::MAX));
+            let known = self.largest.filter(|(_, lapses)| *lapses > now).map(|(known, _)| known);
+            let largest = limit.into_iter().chain(known).fold(size.saturating_sub(1), u64::min);
             self.largest = Some((largest, now + SIZE_MEMORY));
         }
     }

@@ -122,7 +122,8 @@ impl Pool {
                 search.nearest = Some(key);
             }
         }
-        if let Some((due, firm)) = self.lanes[search.lane].rota.beyond(CLOSE_LOOK) {
+        let later = self.lanes[search.lane].rota.beyond(CLOSE_LOOK, |key| self.allows(search, key));
+        if let Some((due, firm)) = later {
             let cause = if outlook.is_waitable() { outlook.cause } else { Cause::Turn };
             outlook = outlook.or(Block { firm, level: outlook.level, ..Block::until(due, cause) });
         }

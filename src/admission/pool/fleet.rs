@@ -10,14 +10,6 @@ use crate::admission::limits::{Cost, Reading};
 use crate::admission::{ClaimId, Count, Level, Peers};
 
 const PREFIX: &str = "provider:";
-const LEVELS: [Level; 6] = [
-    Level::Provider,
-    Level::Model,
-    Level::Account,
-    Level::Key,
-    Level::AccountModel,
-    Level::KeyModel,
-];
 
 pub struct Link {
     pub peers: Arc<dyn Peers>,
@@ -105,7 +97,7 @@ impl Pool {
 
     /// Tells of each scope of `seat` that `ended` marks, in the order of [`Pool::scopes`].
     pub(super) fn tell_rests_ended(&mut self, seat: Seat, ended: [bool; 6]) {
-        for (level, _) in LEVELS.into_iter().zip(ended).filter(|(_, ended)| *ended) {
+        for (level, _) in super::LEVELS.into_iter().zip(ended).filter(|(_, ended)| *ended) {
             self.tell_fleet(seat, level, Topic::Rest);
         }
     }
@@ -137,9 +129,7 @@ impl Pool {
         let key = id.key.and_then(|key| self.by_fingerprint.get(&key));
         let of_account = account.into_iter().flat_map(|&account| &self.accounts[account].keys);
         for &key in of_account.chain(key) {
-            for lane in self.keys[key].parked_in.drain(..) {
-                self.lanes[lane].rota.recall(key);
-            }
+            self.keys[key].recall(key, &mut self.lanes);
         }
     }
 }

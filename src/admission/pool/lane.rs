@@ -26,7 +26,7 @@ pub struct Lane {
     /// The first waiter in its line, and what that was last told.
     pub head: Option<(Ticket, Block)>,
     pub forecast: Forecast,
-    /// The model exists: it has answered, or had counts worth saving.
+    /// The model exists: it has answered, here or before a restart.
     pub proven: bool,
     pub last_used: Time,
 }

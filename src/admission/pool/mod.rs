@@ -38,6 +38,16 @@ use super::limits::Cost;
 use super::{Level, Time};
 use crate::config::{Key, Limits, Provider};
 
+/// In the order of [`Pool::scopes`].
+const LEVELS: [Level; 6] = [
+    Level::Provider,
+    Level::Model,
+    Level::Account,
+    Level::Key,
+    Level::AccountModel,
+    Level::KeyModel,
+];
+
 /// What a request asks of one target.
 #[derive(Clone, Debug)]
 pub struct Ask {
@@ -209,7 +219,7 @@ impl Pool {
         index
     }
 
-    pub fn drop_what_is_switched_off(&mut self) {
+    pub fn forget_what_health_disables(&mut self) {
         let health = self.provider.health;
         self.forget(!health.rests, !health.learning, !health.breakers);
     }
@@ -261,10 +271,15 @@ impl Pool {
     fn touch(&mut self, seat: Seat) {
         self.touched.insert(seat);
         for &key in self.accounts[seat.account].keys.iter().chain([&seat.key]) {
-            for lane in self.keys[key].parked_in.drain(..) {
-                self.lanes[lane].rota.recall(key);
-            }
+            self.keys[key].recall(key, &mut self.lanes);
         }
+    }
+}
+
+impl PooledKey {
+    /// Has each lane that parked it look at it again. `index` is its own.
+    fn recall(&mut self, index: usize, lanes: &mut [Lane]) {
+        self.parked_in.drain(..).for_each(|lane| lanes[lane].rota.recall(index));
     }
 }
 

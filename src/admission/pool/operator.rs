@@ -129,7 +129,8 @@ impl Pool {
             (_, Some(_)) => {}
             (Some(key), None) => woken.push((self.keys[key].scope.wake(), 0, Level::Key)),
             (None, None) => {
-                woken.push((self.whole.wake(), 0, Level::Provider));
+                // Its only rest is for this gateway's address, which is no news for a fleet.
+                self.whole.wake();
                 self.breaker.close(self.serial);
             }
         }
@@ -165,7 +166,7 @@ impl Pool {
 
     pub(super) fn recall_keys(&mut self) {
         for (index, key) in self.keys.iter_mut().enumerate() {
-            key.parked_in.drain(..).for_each(|lane| self.lanes[lane].rota.recall(index));
+            key.recall(index, &mut self.lanes);
         }
     }
 }

@@ -1,9 +1,10 @@
 //! What a call's progress and its verdict do to the pool.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::shared::Topic;
-use super::{Call, Pool};
+use super::{Call, Pool, origin};
 use crate::admission::health::Rest;
 use crate::admission::limits::{Cost, Rate, next_day};
 use crate::admission::{Level, Quota, Refusal, StatedLimit, Unit, Verdict};
@@ -83,7 +84,12 @@ impl Pool {
         self.touch(call.seat);
     }
 
-    pub fn settle(&mut self, mut call: Call, outcome: Outcome) {
+    pub fn settle(&mut self, mut call: Call, mut outcome: Outcome) {
+        let has_moved = !Arc::ptr_eq(&call.provider, &self.provider)
+            && origin(&call.provider) != origin(&self.provider);
+        if has_moved {
+            outcome.verdict = Verdict::Cancelled;
+        }
         if outcome.verdict == Verdict::Success {
             self.answer(&mut call);
         }

@@ -113,9 +113,13 @@ impl Rota {
         first(&self.paced).into_iter().chain(first(&self.benched)).flatten()
     }
 
-    /// When the paced keys after the first `count` are due at the earliest, and if that is firm.
-    pub fn beyond(&self, count: usize) -> Option<(Time, bool)> {
-        self.paced.iter().nth(count).map(|&(at, _)| (at, self.unsure == 0))
+    /// When the first allowed paced key after the first `count` is due, and if that is firm.
+    pub fn beyond(&self, count: usize, allowed: impl Fn(usize) -> bool) -> Option<(Time, bool)> {
+        self.paced
+            .iter()
+            .skip(count)
+            .find(|&&(_, key)| allowed(key))
+            .map(|&(at, _)| (at, self.unsure == 0))
     }
 
     fn next_turn(&mut self) -> u64 {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::scope::Scope;
-use super::{AccountId, Pool, Seat, origin};
+use super::{AccountId, LEVELS, Pool, Seat, origin};
 use crate::admission::health::Rest;
 use crate::admission::limits::{DAY, Learned, MONTH, Window};
 use crate::admission::{Level, Time};
@@ -34,6 +34,9 @@ pub struct Saved {
     /// Saved state must lapse, so a switch is saved for a month, and renewed daily.
     #[serde(skip_serializing_if = "Option::is_none")]
     off_until: Option<Time>,
+    /// Its model has never answered, and may be a made-up name.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    unproven: bool,
 }
 
 impl Saved {
@@ -53,6 +56,7 @@ impl Saved {
             rest: rest.clone(),
             learned: learned.clone(),
             off_until: off.then(|| now + MONTH),
+            unproven: false,
         }
     }
 }
@@ -60,10 +64,9 @@ impl Saved {
 impl Pool {
     /// The scopes that may have changed since this was last called.
     pub fn take_changes(&mut self) -> HashMap<ScopeId, Saved> {
-        use Level::*;
         let (mut changes, origin, now) = (HashMap::new(), origin(&self.provider), self.now);
         for seat in std::mem::take(&mut self.touched) {
-            for level in [Provider, Model, Account, Key, AccountModel, KeyModel] {
+            for level in LEVELS {
                 let entry = changes.entry(self.scope_id(seat, level));
                 entry.or_insert_with(|| Saved::of(self.scope(seat, level), origin, now));
             }
@@ -79,6 +82,10 @@ impl Pool {
                     .insert(ScopeId { key, ..ScopeId::default() }, Saved::of(scope, origin, now));
             }
         }
+        for (id, saved) in &mut changes {
+            let lane = id.model.as_ref().and_then(|model| self.by_model.get(model));
+            saved.unproven = lane.is_some_and(|&lane| !self.lanes[lane].proven);
+        }
         changes
     }
 
@@ -86,7 +93,7 @@ impl Pool {
     pub fn restore(&mut self, id: &ScopeId, saved: &Saved) -> bool {
         let moved = saved.origin != origin(&self.provider);
         if let Some(lane) = id.model.as_ref().map(|model| self.lane(model)) {
-            self.lanes[lane].proven = true;
+            self.lanes[lane].proven |= !saved.unproven;
         }
         let Some(scope) = self.find_scope(id) else { return false };
         let Saved { mut windows, rest, learned, .. } = saved.clone();

@@ -180,3 +180,22 @@ fn a_bad_key_does_not_hide_that_the_model_is_unknown() {
     let unknown = rig.request("a/m").go().fail(Verdict::NoSuchModel);
     assert_eq!(unknown.go().fail(Verdict::BadKey).refused().status(), 404);
 }
+
+#[test]
+fn a_request_does_not_wait_for_keys_that_are_too_small_for_it() {
+    let rig = Rig::new(&provider("a", 7, "key_limits = { rpm = 1 }"));
+    (0..6).for_each(|_| _ = rig.serve("a/m"));
+    let too_large = Verdict::TooLargeForTier { limit: None, sent: None };
+    assert_eq!(rig.request("a/m").go().fail(too_large).refused().status(), 400);
+}
+
+#[test]
+fn a_refusal_from_an_address_that_was_mended_rests_no_key() {
+    let config = provider("a", 1, "");
+    let rig = Rig::new(&config);
+    let attempt = rig.request("a/m").go();
+    let mended = crate::config::Config::from_toml(&config.replace(":1/", ":2/")).unwrap();
+    rig.admission.configure(&mended);
+    drop(attempt.fail(Verdict::BadKey));
+    rig.serve("a/m");
+}

@@ -122,3 +122,12 @@ fn a_limit_named_only_in_a_refusal_is_kept_past_its_reset_if_its_window_is_known
         assert_eq!(room(&rig), expected);
     }
 }
+
+#[test]
+fn a_limit_named_only_in_a_refusal_lapses_though_others_are_named() {
+    let rig = Rig::new(&provider("a", 1, ""));
+    rig.request("a/m").go().hear(left(0, 1)).fail(limited(Some(1)));
+    rig.pass(secs(2));
+    rig.request("a/m").go().hear(quota(Unit::Tokens, 1 << 30, 1 << 30, 60)).succeed();
+    assert_eq!(room(&rig), 50);
+}
