@@ -34,6 +34,8 @@ pub struct Keys {
     pub(super) file: Mutex<KeyFile>,
     pub(super) accounts: Arc<Accounts>,
     pub(super) heard: Mutex<Heard>,
+    /// The fleet's keys that couldn't be written to the file.
+    pub(super) unsaved: Mutex<Vec<KeyRow>>,
     /// There is a key, or there was. Only a restart clears it.
     required: AtomicBool,
     /// The file has been read once, or there was none at the start.
@@ -85,7 +87,7 @@ impl Keys {
     }
 
     fn with(file: KeyFile, mode: Mode, admission: Arc<Admission>) -> Arc<Self> {
-        let (configured, stored, heard, required, read) = Default::default();
+        let (configured, stored, heard, unsaved, required, read) = Default::default();
         let (file, accounts) = (Mutex::new(file), Arc::new(Accounts::new()));
         Arc::new(Self {
             admission,
@@ -95,6 +97,7 @@ impl Keys {
             file,
             accounts,
             heard,
+            unsaved,
             required,
             read,
         })
@@ -126,8 +129,7 @@ impl Keys {
             (digest, Arc::new(Holder { digest, client: client.clone(), account, made: None }))
         });
         let old = self.configured.swap(Arc::new(holders.collect()));
-        let exposed = !config.server.allow_anonymous && !config.server.is_loopback();
-        self.required.fetch_or(exposed || !config.clients.is_empty(), Release);
+        self.required.fetch_or(config.server.is_exposed() || !config.clients.is_empty(), Release);
         old.values().for_each(|holder| holder.account.wake_all());
         self.offer_counts();
     }
@@ -156,8 +158,10 @@ impl Keys {
         Ok(())
     }
 
-    pub(super) fn apply(&self, KeyChanges { rows, complete }: KeyChanges) {
-        if rows.is_empty() && !complete {
+    pub(super) fn apply(&self, KeyChanges { mut rows, complete }: KeyChanges) {
+        if complete {
+            rows.extend_from_slice(&self.unsaved.lock());
+        } else if rows.is_empty() {
             return;
         }
         let any = !rows.is_empty();

@@ -71,13 +71,15 @@ impl Keys {
     pub(super) fn adopt_keys(&self) -> Result<(), StoreError> {
         let Some(peers) = self.admission.peers() else { return Ok(()) };
         let mut file = self.file.lock();
-        let rows = self.rows_to_adopt(&**peers);
+        let mut rows = std::mem::take(&mut *self.unsaved.lock());
+        rows.extend(self.rows_to_adopt(&**peers));
         if rows.is_empty() {
             return Ok(());
         }
         let written = file.adopt(&rows).and_then(|()| self.catch_up(&mut file, false));
         if written.is_err() {
             // A full disk must not keep a revoked key working.
+            self.unsaved.lock().clone_from(&rows);
             self.apply(KeyChanges { rows, complete: false });
         }
         written

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::period::{DAY, HOUR, round_up, seconds, timestamp, unix_millis};
 use super::requests::{self, Pages};
-use super::totals::{self, Dimension, LEVELS, Rollup};
+use super::totals::{self, Dimension, LEVELS, Names, Rollup};
 use super::{ExportFormat, Point, Row, Totals, traffic};
 use crate::admission::Time;
 use crate::store::{self, StoreError};
@@ -104,7 +104,7 @@ impl History {
         Ok(points.or_else(|| read(None).ok()).unwrap_or_default())
     }
 
-    /// Writes the rows from `since` to `now`, oldest first.
+    /// Writes the rows from `since` to `last`, oldest first.
     pub fn export(
         &self,
         format: ExportFormat,
@@ -138,8 +138,9 @@ fn cover(
 
     let first_sum = levels.peek().map_or(i64::MAX, |(_, start)| start * 1000);
     let (mut pages, mut edge) = (Pages::new(since, first_sum), Rollup::default());
+    let mut names = Names::default();
     while let Some(rows) = pages.turn(file)? {
-        rows.iter().for_each(|row| edge.add(row));
+        rows.iter().for_each(|row| edge.add(row, &mut names));
     }
     for ((start, name), totals) in edge.sums(dimension, HOUR) {
         found(start, name, &totals);

@@ -18,8 +18,8 @@ const SECONDS: [f64; 16] =
 const MOST_MODELS: usize = 200;
 /// Likewise for the combinations of a client with a provider's model.
 const MOST_PAIRS: usize = 2000;
-/// The label of all that is beyond those bounds.
-const OTHER: &str = "(other)";
+/// The name of all that is beyond such a bound.
+pub(super) const OTHER: &str = "(other)";
 
 pub struct Metrics {
     registry: Registry,
@@ -95,10 +95,9 @@ impl Metrics {
                 histogram.with_label_values(&[provider, model]).observe(f64::from(millis) / 1e3);
             }
         };
-        let succeeded = row.status < 400 && row.provider.is_some();
         observe(&self.queued, row.route.is_some().then_some(row.queued_ms));
         observe(&self.first_token, row.first_token_ms);
-        observe(&self.duration, succeeded.then_some(row.duration_ms));
+        observe(&self.duration, row.was_answered().then_some(row.duration_ms));
     }
 
     /// Everything, up to date, for rendering without holding up the counting.

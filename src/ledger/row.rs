@@ -55,6 +55,11 @@ impl Row {
     /// The status of a request whose client left before its end, as nginx has it.
     pub const CLIENT_LEFT: u16 = 499;
 
+    /// A provider has answered it. A model list succeeds without one, and doesn't count.
+    pub(super) fn was_answered(&self) -> bool {
+        self.status < 400 && self.provider.is_some()
+    }
+
     pub(super) fn is_error(&self) -> bool {
         self.status >= 400 && self.status != Self::CLIENT_LEFT
     }

@@ -8,7 +8,7 @@ use rusqlite::Transaction;
 
 use super::period::unix_millis;
 use super::queue::MOST_WAITING;
-use super::totals::{self, Rollup};
+use super::totals::{self, Names, Rollup};
 use super::traffic::{self, Traffic};
 use super::{Ledger, Row, requests};
 use crate::admission::{Clock, Time};
@@ -24,6 +24,7 @@ struct LedgerTable {
     config: Arc<Live>,
     clock: Arc<dyn Clock>,
     batch: Batch,
+    names: Names,
     now: Time,
     next_sweep: Time,
     /// The last write left old rows behind.
@@ -41,9 +42,18 @@ impl Ledger {
     /// What the store needs to save this ledger.
     pub fn table(self: &Arc<Self>, config: Arc<Live>, clock: Arc<dyn Clock>) -> Box<dyn Table> {
         self.open();
-        let (batch, now, next_sweep, sweep_unfinished) = Default::default();
+        let (batch, names, now, next_sweep, sweep_unfinished) = Default::default();
         let ledger = self.clone();
-        Box::new(LedgerTable { ledger, config, clock, batch, now, next_sweep, sweep_unfinished })
+        Box::new(LedgerTable {
+            ledger,
+            config,
+            clock,
+            batch,
+            names,
+            now,
+            next_sweep,
+            sweep_unfinished,
+        })
     }
 }
 
@@ -68,7 +78,7 @@ impl Table for LedgerTable {
         let Batch { rows, rollup, traffic } = &mut self.batch;
         let fresh = self.ledger.take(MOST_WAITING - rows.len());
         for row in &fresh {
-            rollup.add(row);
+            rollup.add(row, &mut self.names);
             traffic.add(row);
         }
         rows.extend(fresh);

@@ -277,3 +277,29 @@ fn rows_that_cannot_wait_are_dropped_and_counted() {
     (0..MOST_WAITING + 3).for_each(|_| rig.ledger.record(Row::default()));
     assert_eq!(rig.ledger.health().dropped, 3);
 }
+
+#[test]
+fn callers_cannot_make_totals_without_end() {
+    let job =
+        |day, n| Row { purpose: Some(format!("job{n}").into()), ..row(at(day * DAY), "c", 1) };
+    let rig = Rig::new("forever");
+    let history = rig.save(at(DAY), (0..1200).map(|n| job(0, n)).chain([job(1, 1200)]));
+    let totals = inputs(history, By::Purpose, at(0), at(DAY));
+    assert_eq!((totals.len(), &totals[0]), (1002, &("(other)".into(), 200)));
+}
+
+#[test]
+fn a_file_that_is_taken_away_is_reported_and_the_rows_wait() {
+    let rig = Rig::new("1d");
+    let table = rig.ledger.table(rig.config.clone(), rig.clock.clone());
+    let admission = Admission::new(rig.clock.clone());
+    let store = store::open(rig.folder.path(), &admission, vec![table]).unwrap();
+    let [file, aside] = ["keyweir.db", "aside"].map(|name| rig.folder.path().join(name));
+    std::fs::rename(&file, &aside).unwrap();
+    rig.ledger.record(row(at(0), "c", 1));
+    store.flusher().flush();
+    assert!(rig.ledger.health().error.unwrap().contains("deleted or replaced"));
+    std::fs::rename(&aside, &file).unwrap();
+    store.flusher().flush();
+    assert_eq!((rig.ledger.health().error, rig.ledger.history.recent(9).unwrap().len()), (None, 1));
+}

@@ -1,17 +1,20 @@
 //! The table `totals`: sums by name and time, so that a question costs the same however many
 //! requests there were. Each dimension is summed on its own, as their product could be huge.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use rusqlite::{Connection, Result, params};
 use serde::{Deserialize, Serialize};
 
+use super::metrics::OTHER;
 use super::period::{DAY, HOUR, Level, MINUTE, round_down, seconds};
 use super::requests::read_used;
 use super::{Row, Used};
 use crate::admission::Time;
 
+/// Totals are kept for good, so each day only so many purposes and models get their own.
+const MOST_NAMES: usize = 1000;
 /// From the finest.
 pub const LEVELS: [Level; 3] =
     [Level { span: MINUTE, kept: 2 * DAY }, Level::lasting(HOUR), Level::lasting(DAY)];
@@ -100,6 +103,19 @@ impl Group {
     }
 }
 
+/// The names that callers chose, and that have totals today.
+#[derive(Default)]
+pub struct Names {
+    day: i64,
+    purposes: HashSet<Arc<str>>,
+    models: HashSet<Arc<str>>,
+}
+
+fn bounded(name: &Arc<str>, known: &mut HashSet<Arc<str>>) -> Arc<str> {
+    let has_own = known.contains(name) || (known.len() < MOST_NAMES && known.insert(name.clone()));
+    if has_own { name.clone() } else { OTHER.into() }
+}
+
 /// Sums by the Unix second at which they start, and their name.
 pub type Sums = BTreeMap<(i64, String), Totals>;
 
@@ -109,15 +125,22 @@ pub struct Rollup(HashMap<Group, Totals>);
 
 impl Rollup {
     /// A request counts for its last attempt's target, and tokens for the target that used them.
-    pub fn add(&mut self, row: &Row) {
+    pub fn add(&mut self, row: &Row, names: &mut Names) {
+        let day = round_down(seconds(row.time), DAY);
+        if day > names.day {
+            *names = Names { day, ..Names::default() };
+        }
+        let purpose = row.purpose.as_ref().map(|purpose| bounded(purpose, &mut names.purposes));
         let group = |target| Group {
             minute: round_down(seconds(row.time), MINUTE),
             client: row.client.clone(),
-            purpose: row.purpose.clone(),
+            purpose: purpose.clone(),
             target,
         };
-        let target = |it: &super::Attempt| [&it.provider, &it.model, &it.key].map(Arc::clone);
-        let last = self.0.entry(group(row.attempt_log.last().map(target))).or_default();
+        let mut target = |it: &super::Attempt| {
+            [it.provider.clone(), bounded(&it.model, &mut names.models), it.key.clone()]
+        };
+        let last = self.0.entry(group(row.attempt_log.last().map(&mut target))).or_default();
         last.add_request(row);
         if row.attempt_log.len() == 1 {
             return last.add_used(&row.used);

@@ -98,7 +98,7 @@ impl Traffic {
         summary.totals.add_request(row);
         row.shares().for_each(|(_, used)| summary.totals.add_used(used));
         // Refusals and model lists take no time, and would flatter the percentiles.
-        if row.status < 400 && row.provider.is_some() {
+        if row.was_answered() {
             summary.duration.observe(row.duration_ms);
             row.first_token_ms.into_iter().for_each(|it| summary.first_token.observe(it));
         }

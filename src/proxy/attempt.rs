@@ -254,11 +254,13 @@ impl Attempt {
     }
 
     /// What the call used, and whether that is an estimate. `None` if the model never began.
+    /// A provider that has the prompt bills it, even if the client leaves before the answer.
     pub fn usage(&self, input_estimate: u64) -> Option<(Usage, bool)> {
         let Body::Events(reader) = &self.body else { return None };
         let progress = reader.progress();
         let usage = progress.usage(input_estimate);
-        let has_begun = progress.has_content() || progress.is_complete();
+        let was_left = self.sent.is_some() && matches!(self.end, Some(End::ClientLeft));
+        let has_begun = progress.has_content() || progress.is_complete() || was_left;
         has_begun.then(|| (usage, progress.reported_usage() != Some(usage)))
     }
 

@@ -258,7 +258,10 @@ impl Exchange {
         let now = self.gateway.admission.now();
         let outcome = attempt.judge(&mut self.output, now);
         let used = match &outcome {
-            Outcome::Forwarded(body, _) => wire::forwarded_usage(body).map(|usage| (usage, false)),
+            Outcome::Forwarded(body, _) => Some(match wire::forwarded_usage(body) {
+                Some(reported) => (reported, false),
+                None => (wire::Usage { input: self.input_estimate(), ..Default::default() }, true),
+            }),
             _ => attempt.usage(self.input_estimate()),
         };
         self.learn(&outcome, used, now);

@@ -5,8 +5,9 @@
 //! 1. [`service`] and [`worker`]: accept a connection, and give it a thread.
 //! 2. [`connection`]: the limits on a client's socket, and on a request's head.
 //! 3. [`phases`]: Pingora's hooks, each a few lines.
-//! 4. [`front`]: who is calling, and for what.
+//! 4. [`front`]: who is calling, and for what, which makes an [`order`].
 //! 5. [`supervisor`]: runs attempts until one succeeds, and owns the timers and the client's socket.
+//!    [`subrequest`] sends each through the phases again, and [`respond`] writes to the client.
 //! 6. [`exchange`]: what the supervisor and its attempts share, and what follows each verdict.
 //! 7. [`attempt`]: one call to one provider, with one key.
 //! 8. [`record`]: what is noted of the request at its end.

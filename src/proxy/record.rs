@@ -37,6 +37,7 @@ pub struct Record {
     /// For a stream that ended in an error event, the status that the error stands for.
     pub status: u16,
     error: Option<String>,
+    /// While attempts run, the exchange has the one that is up to date.
     pub tally: Tally,
 }
 
@@ -121,7 +122,6 @@ impl Tally {
 
 impl Served {
     fn log_failure(&self, Failure { verdict, fault }: &Failure, now: Time) {
-        // The words of a refusal for the request's own fault may quote the prompt.
         if matches!(verdict, Verdict::Invalid | Verdict::ContentPolicy | Verdict::Cancelled) {
             return;
         }
@@ -131,7 +131,8 @@ impl Served {
             key = &*self.key.name,
             verdict = verdict.name(),
             ms = millis(now.since(self.began)),
-            error = fault.message,
+            // A provider's 400 may quote the prompt.
+            error = (fault.status() != 400).then_some(&*fault.message),
             "attempt failed"
         );
     }

@@ -173,6 +173,9 @@ impl<'s> Responder<'s> {
             HttpTask::Body(body, true),
         ])
         .await;
+        if self.gone && self.record.status == 200 {
+            self.record.note_departure();
+        }
     }
 
     fn capture(&self, change: impl FnOnce(&mut Message)) {

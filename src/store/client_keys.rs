@@ -3,17 +3,16 @@
 //! Commands and gateways change keys through connections of their own. Each change gets the next
 //! revision, so that a gateway finds what is new with one look at an index.
 
-use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 
-use super::file::{self, Problem, StoreError};
+use super::file::{self, Problem, StoreError, identity};
 
 const NEXT_REVISION: &str = "(SELECT coalesce(max(revision), 0) + 1 FROM client_keys)";
 
 /// Times are Unix seconds.
+#[derive(Clone)]
 pub struct KeyRow {
     pub sha256: [u8; 32],
     pub name: String,
@@ -194,18 +193,6 @@ pub fn keys_were_made(data_dir: &Path) -> bool {
     !matches!(identity(&path), Ok(None)) && look().unwrap_or(true)
 }
 
-/// `None` only if it is certain that no key is there. A link to nowhere may be a missing mount.
-fn identity(path: &Path) -> std::io::Result<Option<(u64, u64)>> {
-    match path.metadata() {
-        Ok(found) => Ok((found.len() > 0).then(|| (found.dev(), found.ino()))),
-        Err(error) if path.ancestors().any(|it| it.is_symlink() && !it.exists()) => Err(error),
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Ok(None)
-        }
-        Err(error) => Err(error),
-    }
-}
-
 pub fn read_client_state(connection: &Connection, name: &str) -> rusqlite::Result<Option<String>> {
     let mut select =
         connection.prepare_cached("SELECT state FROM client_state WHERE client = ?1")?;
@@ -218,5 +205,5 @@ pub fn write_client_state(
     state: &impl serde::Serialize,
 ) -> rusqlite::Result<()> {
     let mut replace = connection.prepare_cached("REPLACE INTO client_state VALUES (?1, ?2)")?;
-    replace.execute([name, &super::limit_state::json(state)?]).map(drop)
+    replace.execute([name, &super::json(state)?]).map(drop)
 }

@@ -2,7 +2,7 @@
 
 use std::fs::DirBuilder;
 use std::io::ErrorKind;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -123,6 +123,19 @@ pub(super) fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connect
     connection.set_db_config(KEEP_LOG, has_log)?;
     connection.busy_timeout(BUSY)?;
     Ok(connection)
+}
+
+/// The device and inode. `None` only if it is certain that nothing is stored: a link to nowhere may
+/// be a missing mount.
+pub(super) fn identity(path: &Path) -> std::io::Result<Option<(u64, u64)>> {
+    match path.metadata() {
+        Ok(found) => Ok((found.len() > 0).then(|| (found.dev(), found.ino()))),
+        Err(error) if path.ancestors().any(|it| it.is_symlink() && !it.exists()) => Err(error),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        Err(error) => Err(error),
+    }
 }
 
 fn version(connection: &Connection) -> Result<usize, Problem> {

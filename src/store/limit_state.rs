@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, Transaction, params};
 
+use super::json;
 use super::writer::Table;
 use crate::admission::{Admission, Record, Saved, ScopeId, Time};
 
@@ -33,7 +34,9 @@ impl LimitState {
         let mut statement = connection.prepare(query)?;
         let mut records = Vec::new();
         for row in statement
-            .query_map([seconds(now), seconds(now + LONGEST_LIFE)], |row| row.try_into())?
+            .query_map([now.unix_second(), (now + LONGEST_LIFE).unix_second()], |row| {
+                row.try_into()
+            })?
         {
             let (provider, scope, state): (String, String, String) = row?;
             match (serde_json::from_str(&scope), serde_json::from_str(&state)) {
@@ -73,12 +76,12 @@ impl Table for LimitState {
                 &**provider,
                 json(scope)?,
                 json(state)?,
-                seconds(state.lapses())
+                state.lapses().unix_second()
             ])?;
         }
         if self.now >= self.next_sweep {
             transaction
-                .execute("DELETE FROM limit_state WHERE lapses < ?1", [seconds(self.now)])?;
+                .execute("DELETE FROM limit_state WHERE lapses < ?1", [self.now.unix_second()])?;
         }
         Ok(())
     }
@@ -95,13 +98,4 @@ impl Table for LimitState {
             self.next_sweep = self.now + SWEEP_EVERY;
         }
     }
-}
-
-fn seconds(time: Time) -> i64 {
-    i64::try_from(time.unix().as_secs()).unwrap_or(i64::MAX)
-}
-
-pub fn json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
-    serde_json::to_string(value)
-        .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
 }

@@ -20,7 +20,6 @@ pub use client_keys::{
 use file::Problem;
 pub use file::StoreError;
 use limit_state::LimitState;
-pub use limit_state::json;
 pub use writer::{Flusher, Store, Table};
 
 use crate::admission::Admission;
@@ -57,4 +56,9 @@ pub fn read<T>(
         Problem::Unwritable(cause) => StoreError { path, problem: Problem::Unreadable(cause) },
         problem => StoreError { path, problem },
     })
+}
+
+pub fn json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
+    serde_json::to_string(value)
+        .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
 }

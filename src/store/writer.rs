@@ -5,7 +5,9 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use rusqlite::{Connection, Transaction, TransactionBehavior};
+use rusqlite::{Connection, Transaction, TransactionBehavior, ffi};
+
+use super::file::identity;
 
 /// About this much is lost when the process is killed.
 const PERIOD: Duration = Duration::from_millis(400);
@@ -60,7 +62,8 @@ impl Store {
         tables: Vec<Box<dyn Table>>,
     ) -> std::io::Result<Self> {
         let (orders, given) = mpsc::channel();
-        let mut writer = Writer { connection, path, tables, failing: false };
+        let identity = identity(&path)?;
+        let mut writer = Writer { connection, path, identity, tables, failing: false };
         let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
             loop {
                 let order = given.recv_timeout(PERIOD);
@@ -93,6 +96,7 @@ impl Drop for Store {
 struct Writer {
     connection: Connection,
     path: PathBuf,
+    identity: Option<(u64, u64)>,
     tables: Vec<Box<dyn Table>>,
     /// So that a full disk is reported once, not with each try.
     failing: bool,
@@ -121,6 +125,12 @@ impl Writer {
     }
 
     fn write(&mut self) -> rusqlite::Result<()> {
+        // SQLite would go on writing to a file that nobody can open again.
+        if identity(&self.path).is_ok_and(|found| found != self.identity) {
+            let why = "it was deleted or replaced; put it back, or restart keyweir".into();
+            let moved = ffi::Error::new(ffi::SQLITE_READONLY_DBMOVED);
+            return Err(rusqlite::Error::SqliteFailure(moved, Some(why)));
+        }
         let transaction =
             self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         self.tables.iter().try_for_each(|table| table.write(&transaction))?;

@@ -104,6 +104,20 @@ fn refused_empty_and_aborted_requests_have_rows_and_health_checks_none() {
 }
 
 #[test]
+fn a_prompt_that_the_provider_has_is_never_free() {
+    let provider = Provider::start(Chat, [Script::whole(200, "{}"), Script::new().stall()]);
+    let gateway = Setup::new(&[&provider]).start();
+    gateway.ask(Chat).at("/v1/embeddings").body(r#"{"model":"main","input":"Some words"}"#).send();
+    let waiting = gateway.ask(Chat).start();
+    provider.request(1);
+    drop(waiting);
+    for (row, status) in rows(&gateway, 2).iter().zip([200, 499]) {
+        assert_has(row, json!({"status": status, "estimated": true, "output_tokens": 0}));
+        assert!(row["input_tokens"].as_u64() > Some(0), "{row}");
+    }
+}
+
+#[test]
 fn usage_works_before_during_and_after_a_run() {
     let provider = Provider::healthy(Chat);
     let setup = Setup::new(&[&provider]).with(PRICES);

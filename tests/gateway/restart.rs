@@ -47,5 +47,5 @@ fn a_data_folder_that_cannot_be_used_is_only_a_warning() {
     setup.file("data", "a file, where the folder should be");
     let gateway = setup.start();
     gateway.ask(Chat).send().assert_answered();
-    gateway.wait_for_log("a restart forgets", 1);
+    gateway.wait_for_log("no usage, count or rest is saved", 1);
 }

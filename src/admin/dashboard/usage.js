@@ -7,11 +7,21 @@ import { h } from "./dom.js";
 import { count, counted, money } from "./format.js";
 import { bar, card, choice, empty, heading, muted, table } from "./parts.js";
 
+const HOUR = 3_600_000;
+
+/**
+ * On the hour, as totals that old are by the hour, and any other time needs single rows.
+ * @param {number} days
+ */
+function daysAgo(days) {
+  return new Date((Math.ceil(Date.now() / HOUR) - days * 24) * HOUR).toISOString();
+}
+
 const RANGES = /** @type {const} */ ([
-  { label: "Hour", since: "1h" },
-  { label: "Day", since: "24h" },
-  { label: "7 days", since: "7d" },
-  { label: "30 days", since: "30d" },
+  { label: "Hour", since: () => "1h" },
+  { label: "Day", since: () => "24h" },
+  { label: "7 days", since: () => daysAgo(7) },
+  { label: "30 days", since: () => daysAgo(30) },
 ]);
 /** Each with what to call the requests that have no such name. */
 const GROUPINGS = [
@@ -29,7 +39,7 @@ export async function usage(page) {
   const range = chosen;
   const cards = await Promise.all(
     GROUPINGS.map(async (grouping) =>
-      group(grouping, await call("GET", `usage?by=${grouping.by}&since=${range.since}`)),
+      group(grouping, await call("GET", `usage?by=${grouping.by}&since=${range.since()}`)),
     ),
   );
   const ranges = choice("Period", RANGES, range, (option) => {

@@ -2,9 +2,9 @@
 
 mod transcript;
 
-use std::fs::OpenOptions;
+use std::fs::{OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -80,5 +80,10 @@ impl Tape {
 
 fn append(file: &Path, line: &str) -> io::Result<()> {
     let _turn = WRITING.lock();
-    OpenOptions::new().create(true).append(true).mode(0o600).open(file)?.write_all(line.as_bytes())
+    let mut file = OpenOptions::new().create(true).append(true).mode(0o600).open(file)?;
+    // It may have been there before.
+    if file.metadata()?.is_file() {
+        file.set_permissions(Permissions::from_mode(0o600))?;
+    }
+    file.write_all(line.as_bytes())
 }

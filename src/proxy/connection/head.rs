@@ -25,6 +25,8 @@ pub struct Head {
     /// When the wait for its first byte began or, after that byte, the wait for the rest.
     since: Option<Instant>,
     time_to_begin: Duration,
+    /// What that becomes after the first request.
+    idle_time: Duration,
     time_to_end: Duration,
     /// Only ever moved earlier, so that most requests leave it alone.
     alarm: Option<Pin<Box<Sleep>>>,
@@ -37,14 +39,15 @@ impl Head {
             start: [0; KEPT],
             size: 0,
             since: None,
-            time_to_begin: timeouts.client_idle.min(most),
+            time_to_begin: timeouts.client_idle.min(LONGEST_HEAD_TIME).min(most),
+            idle_time: timeouts.client_idle.min(most),
             time_to_end: timeouts.request.min(LONGEST_HEAD_TIME).min(most),
             alarm: None,
         }
     }
 
     pub fn await_next(&mut self) {
-        (self.size, self.since) = (0, None);
+        (self.size, self.since, self.time_to_begin) = (0, None, self.idle_time);
     }
 
     pub fn has_begun(&self) -> bool {

@@ -17,7 +17,10 @@ impl Family {
         // The ARN of an application's profile hides the model, so only its quirks can tell.
         let is_hidden = names(":application-inference-profile/") || names(":provisioned-model/");
         let thinks = to.quirks.reasoning_switch == ReasoningSwitch::Level;
-        if names("anthropic.") || (is_hidden && (thinks || to.quirks.cache_markers)) {
+        if names("anthropic.")
+            || names("claude")
+            || (is_hidden && (thinks || to.quirks.cache_markers))
+        {
             Self::Claude
         } else if names("amazon.nova") {
             Self::Nova

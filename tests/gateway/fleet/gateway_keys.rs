@@ -75,3 +75,26 @@ fn two_keys_of_one_name_stay_apart_until_one_is_revoked() {
     wait_until(&gateways, &keys[1], 200);
     wait_until(&gateways, &keys[0], 401);
 }
+
+#[test]
+fn a_revocation_holds_on_a_gateway_that_cannot_save_it() {
+    let Some(valkey) = Valkey::running() else { return };
+    let provider = Provider::healthy(Chat);
+    let site = Site::fleet(&valkey, &[&provider], "");
+    let (key, ailing) = (create(&site.gateways[0], "app"), &site.gateways[1]);
+    wait_until(&site.gateways, &key, 200);
+    let file = rusqlite::Connection::open(ailing.setup.path("data/keyweir.db")).unwrap();
+    let refuse =
+        "CREATE TRIGGER full BEFORE INSERT ON client_keys BEGIN SELECT raise(ABORT, 'full'); END";
+    file.execute_batch(refuse).unwrap();
+    site.gateways[0].setup.command(&["keys", "revoke", "app"]).unwrap();
+    wait_until(&site.gateways, &key, 401);
+    let next = create(&site.gateways[0], "next");
+    wait_for("the next key", || {
+        assert_eq!(status_with(ailing, &key), 401);
+        (status_with(ailing, &next) == 200).then_some(())
+    });
+    file.execute_batch("DROP TRIGGER full").unwrap();
+    let saved = || file.prepare("SELECT 1 FROM client_keys WHERE revoked").unwrap().exists([]);
+    wait_for("the revocation to be saved", || saved().unwrap().then_some(()));
+}
