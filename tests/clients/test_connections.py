@@ -19,6 +19,8 @@ from processes import Gateway, Process, check
 NGINX = shutil.which("nginx")
 TINYPROXY = shutil.which("tinyproxy")
 AUTHORITY = trustme.CA()
+# Each has its own connections.
+THREADS = 2
 
 
 def free_port() -> int:
@@ -33,6 +35,7 @@ class Nginx:
 
     def config(self, settings: str = 'keys = ["k"]') -> str:
         return f"""
+            server.threads = {THREADS}
             [providers.p]
             base_url = "https://localhost:{self.port}"
             ca = "{self.folder}/ca.pem"
@@ -108,7 +111,7 @@ class Tinyproxy(Process):
         super().__init__([TINYPROXY, "-d", "-c", "tinyproxy.conf"], folder, {})
 
     def tunnels(self) -> int:
-        return self.log().count("CONNECT ")
+        return self.log().count("Established connection")
 
 
 @pytest.fixture
@@ -120,7 +123,7 @@ def proxy(tmp_path: Path) -> Iterator[Tinyproxy]:
 
 def test_requests_share_the_warm_http2_connection(nginx: Nginx, tmp_path: Path) -> None:
     with Gateway(tmp_path, nginx.config()) as gateway, ThreadPoolExecutor(20) as pool:
-        eventually(nginx.clients)
+        eventually(lambda: nginx.clients() >= THREADS)
         eventually(lambda: ask(gateway)[0] == 200)
         assert set(pool.map(lambda _: ask(gateway)[0], range(20))) == {200}
         protocols, connections = zip(*nginx.posts(21), strict=True)
@@ -141,11 +144,14 @@ def test_http1_is_warmed_without_a_key(tmp_path: Path) -> None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     AUTHORITY.issue_cert("127.0.0.1").configure_cert(context)
     with listening(lambda _: error(404, "nothing here"), context) as server:
-        config = f'[providers.p]\nbase_url = "{server.url}"\nkeys = ["k"]\nca = "env:CA"'
+        config = f"""
+            server.threads = {THREADS}
+            providers.p = {{ base_url = "{server.url}", keys = ["k"], ca = "env:CA" }}
+        """
         with Gateway(tmp_path, config, CA=AUTHORITY.cert_pem.bytes().decode()):
-            eventually(lambda: any(seen.method == "HEAD" for seen in server.seen))
-    [head] = [seen for seen in server.seen if seen.method == "HEAD"]
-    assert (head.target, set(head.headers)) == ("/", {"host", "user-agent"})
+            eventually(lambda: sum(seen.method == "HEAD" for seen in server.seen) >= THREADS)
+    heads = [(seen.target, set(seen.headers)) for seen in server.seen if seen.method == "HEAD"]
+    assert heads == [("/", {"host", "user-agent"})] * THREADS
 
 
 def test_one_providers_ca_does_nothing_for_another(nginx: Nginx, tmp_path: Path) -> None:
@@ -186,7 +192,7 @@ def test_each_key_may_have_its_own_way_out(proxy: Tinyproxy, tmp_path: Path) -> 
         "Bearer first",
         "Bearer second",
     ]
-    assert proxy.log().count("Established connection") == 1
+    assert proxy.tunnels() == 1
     assert ("user and password" in said, "hunter2" in said) == (True, False)
 
 
