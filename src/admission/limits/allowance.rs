@@ -68,6 +68,10 @@ impl Allowance {
         })
     }
 
+    pub fn is_of(&self, unit: Unit, window: Option<Duration>) -> bool {
+        (self.unit, self.window) == (unit, window)
+    }
+
     /// Calls that leave together arrive in any order, and the last to arrive is told the least.
     pub fn order(&self, sent: Time, remaining: u64) -> Order {
         if sent + TRANSIT < self.as_of {

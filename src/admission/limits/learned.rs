@@ -67,10 +67,7 @@ impl Learned {
     }
 
     pub fn check(&mut self, need: Need, now: Time) -> Check {
-        let size = match self.largest {
-            Some((limit, until)) if until > now => need.fits(limit, until),
-            _ => Ok(()),
-        };
+        let size = self.size_limit(now).map_or(Ok(()), |(limit, until)| need.fits(limit, until));
         let awaited = !self.unheard.is_empty();
         self.allowances.iter_mut().map(|it| it.check(need, awaited, now)).fold(size, both)
     }
@@ -141,13 +138,11 @@ impl Learned {
     /// Takes in the headers of the reply to a call.
     pub fn hear(&mut self, serial: u64, quotas: &[Quota], doubt: Duration, now: Time) {
         let Some(call) = self.remove(serial) else { return };
-        let names = |known: &Allowance| {
-            quotas.iter().any(|it| (it.unit, it.window) == (known.unit, known.window))
-        };
-        self.allowances.retain(|known| names(known) || known.outlives_silence(now));
+        let is_named = |known: &Allowance| quotas.iter().any(|it| known.is_of(it.unit, it.window));
+        self.allowances.retain(|known| is_named(known) || known.outlives_silence(now));
         for quota in quotas {
             let Some(remaining) = quota.remaining else { continue };
-            let same = |known: &Allowance| (known.unit, known.window) == (quota.unit, quota.window);
+            let same = |known: &Allowance| known.is_of(quota.unit, quota.window);
             if let Some(known) = self.allowances.iter_mut().find(|known| same(known)) {
                 match known.order(call.sent, remaining) {
                     Order::Later => {}
@@ -209,7 +204,7 @@ impl Learned {
     pub fn refuse_size(&mut self, size: u64, limit: Option<u64>, now: Time) {
         // Far below the limit, the fault lay with images or the output asked for, not the size.
         if size >= limit.map_or(1024, |limit| limit / 2) {
-            let known = self.largest.filter(|(_, lapses)| *lapses > now).map(|(known, _)| known);
+            let known = self.size_limit(now).map(|(known, _)| known);
             let largest = limit.into_iter().chain(known).fold(size.saturating_sub(1), u64::min);
             self.largest = Some((largest, now + SIZE_MEMORY));
         }
@@ -235,7 +230,7 @@ impl Learned {
     /// Takes on what another gateway has learned, where that is the later word.
     pub fn merge(&mut self, other: Self, now: Time) {
         for new in other.allowances {
-            let same = |known: &Allowance| (known.unit, known.window) == (new.unit, new.window);
+            let same = |known: &Allowance| known.is_of(new.unit, new.window);
             self.allowances.retain(|known| !same(known) || !known.yields_to(&new));
             if self.allowances.len() < MOST && !self.allowances.iter().any(same) {
                 self.allowances.push(new);
@@ -269,6 +264,11 @@ impl Learned {
         self.stated.is_empty()
             && self.largest.is_none()
             && self.allowances.iter().all(Allowance::is_ample)
+    }
+
+    /// `largest`, while it is believed.
+    fn size_limit(&self, now: Time) -> Option<(u64, Time)> {
+        self.largest.filter(|(_, until)| *until > now)
     }
 
     fn position(&self, serial: u64) -> Option<usize> {

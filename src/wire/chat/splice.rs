@@ -73,15 +73,16 @@ fn unwrap_details(message: Json<'_>, to: &Destination<'_>, edits: &mut Edits) {
     if !(to.omit.seals || has_no_field || entries.items().any(details::is_ours)) {
         return;
     }
-    let mut own: Vec<_> = entries.items().filter_map(details::read_ours).collect();
-    own.retain(|thought| thought.seal.as_ref().is_some_and(|seal| to.takes(seal)));
-    let seals = own.iter().filter_map(|thought| thought.seal.as_ref());
-    let attached = seals.filter(|seal| seal.kind == SealKind::Attached);
-    for (seal, call) in attached.zip(message.get("tool_calls").items()) {
-        let extra = Writer::render(|out| details::write_attached(seal, out));
-        edits.set(call, details::ATTACHED, Raw(&extra));
+    let (mut calls, mut own) = (message.get("tool_calls").items(), Vec::new());
+    for thought in entries.items().filter_map(details::read_ours) {
+        let Some(seal) = thought.seal.as_ref().filter(|seal| to.takes(seal)) else { continue };
+        if seal.kind != SealKind::Attached {
+            own.push(thought);
+        } else if let Some(call) = calls.next() {
+            let extra = Writer::render(|out| details::write_attached(seal, out));
+            edits.set(call, details::ATTACHED, Raw(&extra));
+        }
     }
-    own.retain(|thought| thought.seal.as_ref().is_some_and(|seal| seal.kind != SealKind::Attached));
     if own.is_empty() || has_no_field {
         edits.remove(message, "reasoning_details");
     } else {
