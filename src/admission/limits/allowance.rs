@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::slide::Slide;
 use super::{DAY, MINUTE, Need, TRANSIT};
 use crate::admission::block::Check;
 use crate::admission::{Block, Cause, Headroom, Measure, Quota, Source, Time, Unit};
@@ -25,6 +26,8 @@ pub struct Allowance {
     /// The stated reset has passed, and no reply has named the next.
     assumed: bool,
     refill: Option<Refill>,
+    #[serde(skip)]
+    pub slide: Slide,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,6 +68,7 @@ impl Allowance {
             lapses: now + wait + DAY,
             assumed: false,
             refill: refill_time(quota, stated).map(|each| Refill { each, from: now }),
+            slide: Slide::default(),
         })
     }
 
@@ -92,7 +96,7 @@ impl Allowance {
         let [as_of, resets, lapses] =
             [self.as_of, self.resets, self.lapses].map(|time| time.shifted(skew));
         let refill = self.refill.map(|it| Refill { from: it.from.shifted(skew), ..it });
-        Self { as_of, resets, lapses, refill, ..*self }
+        Self { as_of, resets, lapses, refill, slide: Slide::default(), ..*self }
     }
 
     /// Where an odometer that stands at `reading` must stop, and the most that one call needs.
@@ -137,7 +141,7 @@ impl Allowance {
         }
         let until = match self.refill {
             Some(Refill { each, from }) => from + times(each, missing),
-            None => self.resets,
+            None => self.slide.time_of(missing).unwrap_or(Time::NEVER).min(self.resets),
         };
         let Self { unit, window, limit, .. } = *self;
         let cause = Cause::Rate { unit, window, limit, source: Source::Headers };
@@ -181,7 +185,9 @@ impl Allowance {
                 self.spent = 0;
             }
             (self.stated, self.as_of, self.assumed) = (limit, self.resets, true);
-            self.resets = now + window + TRANSIT;
+            (self.resets, self.slide) = (now + window + TRANSIT, Slide::default());
+        } else {
+            self.stated = self.stated.saturating_add(self.slide.take_left(now)).min(limit);
         }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::allowance::{Allowance, Order};
+use super::slide::Slide;
 use super::{Cost, DAY, Need, Rate, Reading, TRANSIT};
 use crate::admission::block::{Check, both};
 use crate::admission::time::doubled;
@@ -15,9 +16,9 @@ use crate::admission::{Headroom, Quota, Source, Time, Unit};
 const MOST: usize = 12;
 /// How long a size that was refused is kept away.
 const SIZE_MEMORY: Duration = Duration::from_secs(600);
-/// How long a cap on concurrency holds before one more is tried. It doubles when that fails.
+/// How long a cap on concurrency holds before one more is tried. A refusal quadruples it.
 const FIRST_RAISE: Duration = Duration::from_secs(15);
-const SLOWEST_RAISE: Duration = Duration::from_secs(900);
+const SLOWEST_RAISE: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -141,25 +142,39 @@ impl Learned {
         let is_named = |known: &Allowance| quotas.iter().any(|it| known.is_of(it.unit, it.window));
         self.allowances.retain(|known| is_named(known) || known.outlives_silence(now));
         for quota in quotas {
-            let Some(remaining) = quota.remaining else { continue };
-            let same = |known: &Allowance| known.is_of(quota.unit, quota.window);
-            if let Some(known) = self.allowances.iter_mut().find(|known| same(known)) {
-                match known.order(call.sent, remaining) {
-                    Order::Later => {}
-                    Order::Earlier => continue,
-                    Order::JustBefore => {
-                        known.give_back(call.cost.of(quota.unit));
-                        continue;
-                    }
-                }
-            }
-            self.allowances.retain(|known| !same(known));
-            if self.allowances.len() < MOST {
-                let since = self.unheard.iter().filter(|other| other.sent + TRANSIT >= call.sent);
-                let spent = since.map(|other| other.cost.of(quota.unit)).sum();
-                self.allowances.extend(Allowance::new(quota, call.sent, spent, doubt, now));
+            self.restate(call, quota, doubt, now);
+            let known = self.allowances.iter_mut().find(|it| it.is_of(quota.unit, quota.window));
+            if let (Some(known), Some(reset), false) = (known, quota.reset, quota.refills) {
+                known.slide.note(call.cost.of(quota.unit), call.sent, reset, now);
             }
         }
+    }
+
+    fn restate(&mut self, call: Unheard, quota: &Quota, doubt: Duration, now: Time) {
+        let Some(remaining) = quota.remaining else { return };
+        let same = |known: &Allowance| known.is_of(quota.unit, quota.window);
+        let mut slide = Slide::default();
+        if let Some(known) = self.allowances.iter_mut().find(|known| same(known)) {
+            match known.order(call.sent, remaining) {
+                Order::Later => slide = std::mem::take(&mut known.slide).restated(now),
+                Order::Earlier => return,
+                Order::JustBefore => return known.give_back(call.cost.of(quota.unit)),
+            }
+        }
+        self.allowances.retain(|known| !same(known));
+        let since = self.unheard.iter().filter(|other| other.sent + TRANSIT >= call.sent);
+        let spent = since.map(|other| other.cost.of(quota.unit)).sum();
+        if let Some(mut new) = Allowance::new(quota, call.sent, spent, doubt, now)
+            && self.allowances.len() < MOST
+        {
+            new.slide = slide;
+            self.allowances.push(new);
+        }
+    }
+
+    /// A refused call took nothing that could come back, and shows that too much was counted on.
+    pub fn forget_slides(&mut self) {
+        self.allowances.iter_mut().for_each(|allowance| allowance.slide = Slide::default());
     }
 
     /// Leaves a used-up quota to the rest that its refusal began, which probes for a top-up.
@@ -194,7 +209,7 @@ impl Learned {
     pub fn probe_cap(&mut self, others: u64, now: Time) {
         let Some(cap) = &mut self.cap else { return };
         let setbacks = if cap.raised { 0 } else { cap.setbacks };
-        let due = cap.changed + doubled(FIRST_RAISE, setbacks, SLOWEST_RAISE);
+        let due = cap.changed + doubled(FIRST_RAISE, setbacks.saturating_mul(2), SLOWEST_RAISE);
         if now >= due && others.saturating_add(1) >= cap.slots {
             *cap = Cap { slots: cap.slots.saturating_add(1), changed: now, setbacks, raised: true };
         }

@@ -6,6 +6,7 @@ mod forecast;
 mod learned;
 mod meter;
 mod odometer;
+mod slide;
 mod window;
 
 use std::time::Duration;

@@ -9,6 +9,9 @@ use super::{HOUR, MINUTE, Millis, SECOND, day};
 
 const MEAN_TOKENS: u64 = 1050 + OUTPUT;
 
+/// No header tells of a cap on concurrency, so each key is refused five times in its first hour.
+const TIME_TO_LEARN_A_CAP: Millis = 6 * HOUR;
+
 fn length() -> Millis {
     std::env::var("KEYWEIR_SIM_HOURS").map_or(1, |hours| hours.parse().unwrap()) * HOUR
 }
@@ -45,10 +48,11 @@ fn percent(part: u64, whole: u64) -> f64 {
 /// Returns the share of the capacity that was used and of the calls that were refused.
 fn overload(scenario: Scenario, rule: Rule) -> (f64, f64) {
     let accounts = (scenario.keys - scenario.shared.saturating_sub(1)) as u64;
-    let (each, per_request) = capacity(rule, length());
-    let demand = 2.0 * (accounts * each * MINUTE) as f64 / (per_request * length()) as f64;
+    let length = length().max(scenario.length);
+    let (each, per_request) = capacity(rule, length);
+    let demand = 2.0 * (accounts * each * MINUTE) as f64 / (per_request * length) as f64;
     let report = measure(&Scenario {
-        length: length(),
+        length,
         rule: Some(rule),
         demand,
         answer: 10 * SECOND..30 * SECOND,
@@ -78,27 +82,17 @@ fn at_twice_the_capacity_the_pool_is_used_and_not_refused() {
     ] {
         let base = Scenario { shared, ..Scenario::default() };
         let configured = Configured { key: caps(rule), ..Configured::default() };
+        let length = if matches!(rule, Rule::Concurrent(_)) { TIME_TO_LEARN_A_CAP } else { 0 };
         let runs = [
             Scenario { configured, ..base.clone() },
-            Scenario { headers: true, ..base.clone() },
+            Scenario { headers: true, length, ..base.clone() },
             Scenario { gateway: Gateway::RoundRobin, ..base },
         ]
         .map(|scenario| overload(scenario, rule));
         let cells = runs.map(|(used, refused)| format!("{used:.1}% / {refused:.2}%"));
         println!("| {name} | {} |", cells.join(" | "));
-        let (least_used, most_refused) = match rule {
-            // No header tells of this cap: it is learned by being refused now and then.
-            Rule::Concurrent(_) => (97.0, 3.0),
-            // Headers say only when all is back, so what no prompt fits into is lost each minute.
-            Rule::SlidingTokens(_) => (96.0, 0.5),
-            _ => (97.0, 0.5),
-        };
         let [configured, learned, _] = runs;
-        if configured.0 < 97.0
-            || configured.1 > 0.0
-            || learned.0 < least_used
-            || learned.1 >= most_refused
-        {
+        if configured.0 < 97.0 || configured.1 > 0.0 || learned.0 < 97.0 || learned.1 >= 0.5 {
             misses.push(name);
         }
     }

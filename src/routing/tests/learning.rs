@@ -69,6 +69,55 @@ fn a_refill_is_counted_on_only_if_the_preset_says_so() {
     }
 }
 
+/// Four calls, ten seconds apart, whose replies count down to nothing and name these resets.
+fn use_up(rig: &Rig, resets: [u64; 4]) {
+    for (remaining, reset) in (0..4).rev().zip(resets) {
+        rig.request("a/m").go().hear(left(remaining, reset)).succeed();
+        rig.pass(secs(10));
+    }
+}
+
+#[test]
+fn calls_leave_a_sliding_window_one_by_one() {
+    let rig = Rig::new(&provider("a", 1, ""));
+    use_up(&rig, [60; 4]);
+    let rooms = [19, 1, 9, 1, 11].map(|wait| {
+        rig.pass(secs(wait));
+        room(&rig)
+    });
+    assert_eq!(rooms, [0, 1, 0, 1, 1]);
+}
+
+#[test]
+fn resets_of_differing_lengths_free_nothing_before_the_last() {
+    let rig = Rig::new(&provider("a", 1, ""));
+    use_up(&rig, [5, 15, 30, 60]);
+    rig.pass(secs(49));
+    assert_eq!(room(&rig), 0);
+}
+
+#[test]
+fn a_call_that_has_left_the_window_is_not_given_back_twice() {
+    let rig = Rig::new(&provider("a", 1, ""));
+    rig.request("a/m").go().hear(left(4, 60)).succeed();
+    rig.pass(secs(30));
+    let slow = rig.request("a/m").go();
+    rig.pass(secs(31));
+    // Someone else has used the key meanwhile.
+    slow.hear(left(0, 60)).succeed();
+    assert_eq!(room(&rig), 0);
+}
+
+#[test]
+fn a_refused_call_gives_nothing_back() {
+    let rig = Rig::new(&provider("a", 1, ""));
+    rig.request("a/m").go().hear(left(1, 60)).fail(limited(Some(1)));
+    rig.pass(secs(30));
+    rig.request("a/m").go().hear(left(0, 60)).succeed();
+    rig.pass(secs(45));
+    assert_eq!(room(&rig), 0);
+}
+
 #[test]
 fn a_limit_from_an_error_only_tightens() {
     let rig = Rig::new(&provider("a", 1, ""));
