@@ -22,6 +22,9 @@ pub trait Peers: Send + Sync {
     /// Asks for all of `parts` or none. `answer` is told whether they were granted, once each
     /// [`Follower`] has heard how their scopes stand.
     fn claim(&self, parts: Vec<Part>, answer: Answer) -> ClaimId;
+    /// The same, but it may wait for the next claim or [`Peers::flush`], to share a round trip.
+    fn claim_with_next(&self, parts: Vec<Part>, answer: Answer) -> ClaimId;
+    fn flush(&self);
     /// The call leaves now.
     fn sent(&self, claim: ClaimId);
     /// Ends a claim, answered or not. `used` says what its call counts for, if not the estimate.

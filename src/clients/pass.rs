@@ -1,6 +1,6 @@
 //! One request's standing with its client's limits and budget.
 //!
-//! A request gets its pass before it asks any provider for room, so it holds none while it waits.
+//! A request that waits for its pass holds no provider's room. It asks a fleet for both at once.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use super::spend::{from_usd, renews};
 use crate::admission::{AWAIT_FLEET, Block, Cause, ClaimId, Count, Pace, Room, Time, Waiter};
 use crate::config::{Budget, Config, Limits};
 use crate::ledger::cost;
-use crate::routing::{Demand, Plan, Target, name_limit, try_again};
+use crate::routing::{Demand, Journey, Plan, Step, Target, name_limit, try_again};
 use crate::wire::{Fault, FaultKind, Usage};
 
 /// The output that is budgeted for when neither the request nor the model's settings bound it.
@@ -118,13 +118,33 @@ impl Pass {
     }
 
     /// How long it has been in line since this was last asked, if it is in line.
-    pub fn take_wait(&mut self, now: Time) -> Option<Duration> {
+    fn take_wait(&mut self, now: Time) -> Option<Duration> {
         let since = std::mem::replace(&mut self.counted, now);
         matches!(self.stage, Stage::Waiting { .. }).then(|| now.since(since))
     }
 
+    /// What the request does next: its journey's step, once the client's own limits let it go.
+    pub fn step(&mut self, journey: &mut Journey, now: Time, waker: &Waker) -> Step {
+        if let Some(span) = self.take_wait(now) {
+            journey.waited_for_client(span);
+        }
+        let step = match self.poll(now, waker) {
+            Ok(None) => return journey.poll(now, waker),
+            Ok(Some(until)) => Step::Wait(until),
+            Err(fault) => Step::Refuse(fault),
+        };
+        match (&self.stage, self.keys.admission.peers()) {
+            (Stage::Asking(_), Some(peers)) => {
+                journey.look_ahead(now, waker);
+                peers.flush();
+            }
+            _ => journey.stand_back(now),
+        }
+        step
+    }
+
     /// `None` once the request may go. Else poll again at that time, or when `waker` fires.
-    pub fn poll(&mut self, now: Time, waker: &Waker) -> Result<Option<Time>, Fault> {
+    fn poll(&mut self, now: Time, waker: &Waker) -> Result<Option<Time>, Fault> {
         self.hear_fleet(waker);
         let terms = &self.holder.client.terms;
         match self.stage {
@@ -159,7 +179,8 @@ impl Pass {
         };
         let (part, (tell, answer)) =
             (books.part(&self.holder.client, taken.room, taken.reserved), oneshot::channel());
-        let claim = Some(peers.claim(vec![part], Box::new(|granted| _ = tell.send(granted))));
+        let claim =
+            Some(peers.claim_with_next(vec![part], Box::new(|granted| _ = tell.send(granted))));
         self.stage =
             Stage::Asking(Box::new(Asking { taken: Taken { claim, ..taken }, answer, place }));
         drop(books);
@@ -294,6 +315,10 @@ impl Pass {
                 let mut fault = self.explain(bar, now);
                 fault.message += " The gateway's queue has no room for it to wait (see \
                                   `max_queue` and `max_queue_bytes` in [server]).";
+                // A client that has requests waiting has only had its share.
+                if books.line.is_empty() {
+                    fault.kind = FaultKind::Unavailable;
+                }
                 fault
             })?,
         };

@@ -120,6 +120,14 @@ impl Peers for Fleet {
         self.write(|book, now| book.claim(parts, answer, now))
     }
 
+    fn claim_with_next(&self, parts: Vec<Part>, answer: Answer) -> ClaimId {
+        self.book.lock().claim(parts, answer, self.now())
+    }
+
+    fn flush(&self) {
+        self.write(|_, _| {});
+    }
+
     fn sent(&self, claim: ClaimId) {
         self.write(|book, now| book.sent(claim, now));
     }

@@ -117,7 +117,10 @@ impl Exchange {
     fn admit(&mut self, waker: &Waker) -> Result<Option<std::time::Duration>> {
         while self.attempt.is_none() {
             let now = self.gateway.admission.now();
-            let step = self.next_step(now, waker);
+            let step = match &mut self.pass {
+                Some(pass) => pass.step(&mut self.journey, now, waker),
+                None => self.journey.poll(now, waker),
+            };
             self.tally.queued = self.journey.queued();
             match step {
                 Step::Go(go) => self.begin(go, now),
@@ -131,19 +134,6 @@ impl Exchange {
             }
         }
         Ok(None)
-    }
-
-    /// The client's own limits come first, so that its wait holds no provider's room.
-    fn next_step(&mut self, now: Time, waker: &Waker) -> Step {
-        let Some(pass) = &mut self.pass else { return self.journey.poll(now, waker) };
-        if let Some(span) = pass.take_wait(now) {
-            self.journey.waited_for_client(span);
-        }
-        match pass.poll(now, waker) {
-            Ok(None) => self.journey.poll(now, waker),
-            Ok(Some(until)) => Step::Wait(until),
-            Err(fault) => Step::Refuse(fault),
-        }
     }
 
     /// Charges the client for all attempts, once no other can follow.

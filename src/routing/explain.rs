@@ -38,7 +38,8 @@ pub fn queue_full(legs: &[Leg], now: Time) -> Fault {
         "{} The gateway's queue is full, so the request can't wait (see `max_queue` and `max_queue_bytes` in [server]).",
         sentence(&cause.message)
     );
-    Fault { message, retry_after: cause.retry_after.or(Some(SOON)), ..cause }
+    let retry_after = cause.retry_after.or(Some(SOON));
+    Fault { retry_after, ..Fault::new(FaultKind::Unavailable, message) }
 }
 
 /// A limit that is reached while the gateway is cut off from its fleet may be only its share.

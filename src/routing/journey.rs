@@ -62,6 +62,8 @@ pub struct Journey {
     stale: u32,
     /// What ends the journey, once that is certain.
     refusal: Option<Fault>,
+    /// A leg, and the room that a look ahead found on it.
+    early: Option<Box<(usize, Lease)>>,
     body_bytes: usize,
     max_queue: usize,
     max_queue_bytes: usize,
@@ -114,6 +116,7 @@ impl Journey {
             attempts: 0,
             stale: 0,
             refusal: None,
+            early: None,
             body_bytes: demand.body_bytes,
             max_queue: config.server.max_queue,
             max_queue_bytes: config.server.max_queue_bytes,
@@ -142,18 +145,37 @@ impl Journey {
         self.count(true, false, false);
     }
 
+    /// Asks for room before the request may use it. The next poll has the answer.
+    pub fn look_ahead(&mut self, now: Time, waker: &Waker) {
+        if self.early.is_none() {
+            match self.search(now + self.patience(), now, waker) {
+                Round::Go(index, lease) => self.early = Some(Box::new((index, lease))),
+                Round::Asking => {}
+                Round::Wait(_) | Round::Hopeless => self.leave_queues(now),
+            }
+        }
+    }
+
+    /// Gives back what [`Self::look_ahead`] found, as the request may not go after all.
+    pub fn stand_back(&mut self, now: Time) {
+        self.early = None;
+        self.leave_queues(now);
+    }
+
     /// Says what to do next. After `Go`, report how the lease ended before polling again.
     pub fn poll(&mut self, now: Time, waker: &Waker) -> Step {
         if let Some(fault) = &self.refusal {
             return Step::Refuse(fault.clone());
+        }
+        if let Some((index, lease)) = self.early.take().map(|early| *early) {
+            return self.go(index, lease, now);
         }
         let share = self.waiting.take().map(|(share, since)| {
             self.queued += now.since(since);
             self.waited += now.since(since);
             share
         });
-        let patience = self.policy.patience.saturating_sub(self.waited);
-        let fault = match self.search(now + patience, now, waker) {
+        let fault = match self.search(now + self.patience(), now, waker) {
             Round::Go(index, lease) => return self.go(index, lease, now),
             Round::Asking => {
                 self.waiting = share.map(|share| (share, now));
@@ -287,6 +309,10 @@ impl Journey {
         if let Some(leg) = self.legs.get_mut(self.current) {
             leg.attempts = leg.attempts.saturating_sub(1);
         }
+    }
+
+    fn patience(&self) -> Duration {
+        self.policy.patience.saturating_sub(self.waited)
     }
 
     fn search(&mut self, patient_until: Time, now: Time, waker: &Waker) -> Round {

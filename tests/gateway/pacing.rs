@@ -145,5 +145,7 @@ fn the_queue_is_bounded() {
     provider.request(0);
     let mut queued = gateway.ask(Chat).streamed().start();
     assert_eq!(queued.status(), 200);
-    assert_contains(&gateway.ask(Chat).send().error(429), "queue is full");
+    let shed = gateway.ask(Chat).send();
+    assert_contains(&shed.error(503), "queue is full");
+    assert_eq!(shed.header("retry-after"), "1");
 }

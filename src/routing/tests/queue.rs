@@ -88,7 +88,7 @@ fn the_queue_is_bounded_in_length_and_bytes() {
     let first = body(1000).waiting();
     assert!(body(100).refused().message.contains("queue is full"));
     let _second = body(10).waiting();
-    assert_eq!(body(0).refused().status(), 429);
+    assert_eq!(body(0).refused().status(), 503);
     assert_eq!(rig.serve("r"), "b/k1");
     drop(first);
     body(1000).waiting();

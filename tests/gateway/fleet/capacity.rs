@@ -136,6 +136,22 @@ fn a_request_under_no_shared_limit_leaves_the_server_alone() {
 }
 
 #[test]
+fn a_clients_limit_and_a_providers_are_claimed_in_one_round_trip() {
+    const REQUESTS: u64 = 40;
+    let Some(valkey) = Valkey::running() else { return };
+    let provider = Provider::healthy(Chat);
+    let config =
+        format!("clients.ci = {{ key = '{KEY}', limits.rpd = 99 }}\nproviders.a.limits.rpd = 99");
+    let site = Site::of(vec![member(&valkey, &[&provider]).with(&config).start()]);
+    site.wait_until_joined();
+    let trips = || status(&site.gateways[0])["fleet"]["round_trips"].as_u64().unwrap();
+    let (began, before) = (std::time::Instant::now(), trips());
+    site.serve(REQUESTS as usize);
+    let (made, beats) = (trips() - before, began.elapsed().as_secs() + 1);
+    assert!((REQUESTS..REQUESTS * 5 / 4 + beats).contains(&made), "{made}");
+}
+
+#[test]
 fn fleets_with_different_names_share_nothing() {
     let Some(valkey) = Valkey::running() else { return };
     let provider = Provider::healthy(Chat);

@@ -108,6 +108,23 @@ fn a_request_takes_every_limit_or_none() {
 }
 
 #[test]
+fn a_request_over_its_clients_limit_takes_nothing_from_the_provider() {
+    conform(|admission| {
+        let provider = Provider::healthy(Chat);
+        let config = format!(
+            "clients.ci = {{ key = '{KEY}', limits.rpd = 2 }}
+            clients.other.key = 'made-up-key-of-other'
+            providers.a.limits = {{ rpd = 20, max_concurrent = 2 }}"
+        );
+        let site = admission.start(&[&provider], &config);
+        assert_eq!(site.burst(12, "client `ci`"), 2);
+        let others = site.gateways.iter().cycle().take(19);
+        let replies = others.map(|it| it.ask(Chat).key("made-up-key-of-other").send());
+        assert_eq!(replies.filter(|reply| reply.status == 200).count(), 18);
+    });
+}
+
+#[test]
 fn a_call_that_is_never_sent_counts_for_nothing() {
     conform(|admission| {
         let provider = Provider::down(Chat);
