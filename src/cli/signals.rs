@@ -21,8 +21,8 @@ pub enum Event {
     /// SIGUSR2.
     Respawn,
     Asked(Ask, Link),
-    /// A process that was started to take over has ended, and how.
-    ChildEnded(String),
+    /// A process that was started to take over has ended.
+    SuccessorEnded,
 }
 
 pub struct Signals {

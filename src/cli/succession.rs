@@ -1,6 +1,8 @@
 //! The running process's side of an upgrade.
 
 use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::Sender;
 use std::thread;
@@ -15,6 +17,10 @@ use crate::handover::{Ask, Counts, Folder, Follower, Leader, Link, Presence};
 
 /// What a process that asked for a successor is told: that one's pid, or why there is none.
 pub type Respawned = Result<u32, String>;
+
+/// Runs its arguments as an orphan. systemd waits only for its own children, so it would kill any
+/// other main process at once when the service stops.
+const ORPHAN: &str = r#"exec 3<&0; "$@" <&3 3<&- &"#;
 
 /// One of the processes on a `data_dir`. The fields are dropped in this order.
 pub struct Member {
@@ -33,11 +39,11 @@ pub enum Role {
     Neither,
 }
 
-/// Starts the program afresh, as a child: under systemd a successor must be inside the service.
+/// Starts the program afresh: under systemd a successor must be inside the service.
 pub struct Respawner {
     command: Command,
     events: Sender<Event>,
-    /// While a child is starting: who has asked for it.
+    /// While a successor is starting: who has asked for it.
     askers: Option<Vec<Link>>,
 }
 
@@ -59,7 +65,7 @@ impl Member {
                 _ = link.send(&Respawned::Err("the gateway is shutting down".into()));
             }
             (Event::Respawn, _) if serves => self.respawner.start(None),
-            (Event::ChildEnded(how), _) if serves => self.respawner.fail(&how),
+            (Event::SuccessorEnded, _) if serves => self.respawner.fail("it has ended"),
             _ => {}
         }
         false
@@ -107,8 +113,9 @@ impl Member {
 impl Respawner {
     pub fn new(source: &Source, events: Sender<Event>) -> Self {
         // By the name that it was called, since the file that runs may have been replaced.
-        let mut command = Command::new(std::env::args_os().next().unwrap_or_default());
-        command.args(["serve", "--upgrade"]).stdin(Stdio::null());
+        let program = std::env::args_os().next().unwrap_or_default();
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", ORPHAN, "keyweir"]).arg(program).args(["serve", "--upgrade"]);
         if let Some(file) = &source.file {
             command.arg("--config").arg(file);
         }
@@ -126,16 +133,22 @@ impl Respawner {
         if is_starting {
             return;
         }
-        let events = self.events.clone();
-        let started = self.command.spawn().and_then(|mut child| {
-            thread::Builder::new().name("successor".into()).spawn(move || {
-                let how = child.wait().map_or_else(|error| error.to_string(), |it| it.to_string());
-                _ = events.send(Event::ChildEnded(how));
-            })
-        });
-        if let Err(error) = started {
+        if let Err(error) = self.spawn() {
             self.fail(&format!("{}: {error}", self.command.get_program().display()));
         }
+    }
+
+    /// The successor's standard input is a socket, which closes when it ends.
+    fn spawn(&mut self) -> io::Result<()> {
+        let (events, (mut ours, theirs)) = (self.events.clone(), UnixStream::pair()?);
+        let started = self.command.stdin(OwnedFd::from(theirs)).status();
+        self.command.stdin(Stdio::null());
+        started?;
+        let watch = move || {
+            _ = io::copy(&mut ours, &mut io::sink());
+            _ = events.send(Event::SuccessorEnded);
+        };
+        thread::Builder::new().name("successor".into()).spawn(watch).map(drop)
     }
 
     fn fail(&mut self, how: &str) {

@@ -255,6 +255,8 @@ def test_a_service_starts_its_own_successor_and_passes_on_the_main_pid(
         done = upgrade()
         second = int(notices.until("READY")["MAINPID"])
         assert (done.returncode, f"pid {second} serves" in done.stdout) == (0, True)
+        # systemd waits for a main process to stop only if that has no parent in the service.
+        assert f"PPid:\t{first.child.pid}\n" not in Path(f"/proc/{second}/status").read_text()
         os.kill(second, signal.SIGUSR2)
         third = int(notices.until("READY")["MAINPID"])
         assert len({first.child.pid, second, third}) == 3
