@@ -2,7 +2,7 @@
 
 use crate::report::Outcome;
 
-const COLOURS: [&str; 4] = ["#0b6bcb", "#c2570c", "#7a3fb5", "#52606d"];
+const COLOURS: [&str; 5] = ["#0b6bcb", "#1d8a4b", "#c2570c", "#7a3fb5", "#52606d"];
 /// Where nginx stands, and the width of each factor of ten.
 const ORIGIN: f64 = 290.0;
 const DECADE: f64 = 130.0;
@@ -15,7 +15,7 @@ pub fn draw(outcomes: &[Outcome]) -> String {
     svg += &text(16.0, 24, "start", "#111", "Cost as a multiple of nginx's (less is better)");
     let peers = outcomes.iter().take(1).flat_map(|outcome| &outcome.peers).map(|(name, _)| *name);
     for ((n, name), colour) in (0..).zip(["keyweir"].into_iter().chain(peers)).zip(COLOURS) {
-        let x = 470.0 + 92.0 * f64::from(n);
+        let x = 400.0 + 88.0 * f64::from(n);
         svg += &(dot(x, 20, colour, false) + &text(x + 10.0, 24, "start", colour, name));
     }
     for ratio in (0..=DECADES).map(|power| 10_f64.powi(power)) {

@@ -84,7 +84,7 @@ async fn paced(call: &Call, proxy: &Running, streams: usize) -> Result<Sample> {
     let clients = call.connect_many(streams).await?;
     // Start-up work, which other rows leave in their warm-up, ends meanwhile.
     sleep(WARM_UP).await;
-    let (start, gap) = (Instant::now(), RAMP / streams.try_into()?);
+    let (start, gap) = (Instant::now(), RAMP / u32::try_from(streams)?);
     let before = proxy.process.cpu()?;
     let delays = together((0..).zip(clients).map(|(n, mut client)| async move {
         sleep_until(start + gap * n).await;

@@ -1,6 +1,7 @@
 //! keyweir beside nginx: the same mock provider, the same load, and every reply checked.
 //! `scripts/bench` runs this, and `docs/performance.md` has the method.
 
+mod bare;
 mod chart;
 mod client;
 mod http;
@@ -15,6 +16,7 @@ mod requests;
 mod rows;
 mod sample;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -49,14 +51,20 @@ struct Options {
     /// Draw the first table in this SVG file
     #[arg(long, value_name = "PATH")]
     chart: Option<PathBuf>,
+    /// Be the bare Pingora proxy, from the first address to the second.
+    #[arg(long, hide = true, num_args = 2)]
+    bare: Vec<SocketAddr>,
     /// Cargo adds this flag.
     #[arg(long, hide = true)]
     bench: bool,
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    match compare(Options::parse()).await {
+fn main() -> ExitCode {
+    let options = Options::parse();
+    if let [listen, provider] = options.bare[..] {
+        bare::serve(listen, provider);
+    }
+    match compare(options) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
@@ -67,6 +75,7 @@ async fn main() -> ExitCode {
 }
 
 /// Prints the table, and says whether every target was met.
+#[tokio::main(flavor = "current_thread")]
 async fn compare(options: Options) -> Result<bool> {
     // An open stream takes two sockets here, and two in the proxy, which inherits the limit.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -75,7 +84,7 @@ async fn compare(options: Options) -> Result<bool> {
     let caller = std::env::var_os("KEYWEIR_BENCH_CWD").map(PathBuf::from).unwrap_or_default();
     let binary = options.keyweir.unwrap_or_else(|| env!("CARGO_BIN_EXE_keyweir").into());
     let keyweir = Proxy::Keyweir(std::path::absolute(caller.join(binary))?);
-    let mut peers = Vec::new();
+    let mut peers = vec![Proxy::Bare];
     if options.peers {
         let installed = std::env::var_os("KEYWEIR_BENCH_PEERS").ok_or("run scripts/bench")?;
         peers.extend(Peer::ALL.map(|peer| Proxy::Peer(peer, installed.clone().into())));

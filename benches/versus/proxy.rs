@@ -19,6 +19,8 @@ pub const CLIENT_KEY: &str = "kw_benchClient0123456789abcdefghijklmnopq";
 pub enum Proxy {
     Nginx,
     Keyweir(PathBuf),
+    /// This program again, as [`crate::bare`].
+    Bare,
     /// With the folder that `scripts/bench` installed the peers in.
     Peer(Peer, PathBuf),
     /// Stands in front of the mock, which speaks no TLS and no HTTP/2.
@@ -70,6 +72,7 @@ impl Proxy {
         match self {
             Self::Nginx | Self::TlsFront => "nginx",
             Self::Keyweir(_) => "keyweir",
+            Self::Bare => "Pingora",
             Self::Peer(peer, _) => peer.name(),
         }
     }
@@ -137,6 +140,11 @@ impl Proxy {
                 command.args(["serve", "--config", "conf/proxy", "--listen"]);
                 command.arg(place.listen.to_string());
                 (command, keyweir_config(setup, place.certificate))
+            }
+            Self::Bare => {
+                let mut command = Command::new(std::env::current_exe()?);
+                command.arg("--bare").args([place.listen, place.provider].map(|it| it.to_string()));
+                (command, String::new())
             }
             Self::Peer(peer, installed) => return peer.launch(installed, place),
         };

@@ -38,6 +38,8 @@ pub struct Exchange {
     output: Output,
     /// What cut the answer that is being continued.
     first_cut: Option<Box<Fault>>,
+    /// When the pieces that are now being read arrived. They share one look at the clock.
+    pub arrival: Option<Time>,
     pub ending: Option<Ending>,
     pub tally: Tally,
 }
@@ -99,9 +101,19 @@ impl Exchange {
             resumable: order.resumable,
             created: now.unix().as_secs(),
         });
-        let (attempt, first_cut, ending, tally) = Default::default();
-        let exchange =
-            Self { gateway, order, pass, journey, attempt, output, first_cut, ending, tally };
+        let (attempt, first_cut, arrival, ending, tally) = Default::default();
+        let exchange = Self {
+            gateway,
+            order,
+            pass,
+            journey,
+            attempt,
+            output,
+            first_cut,
+            arrival,
+            ending,
+            tally,
+        };
         Shared(Arc::new(Mutex::new(exchange)))
     }
 
@@ -213,7 +225,7 @@ impl Exchange {
     /// Returns how many bytes are ready for the client.
     pub fn read_body(&mut self, bytes: &[u8]) -> Result<usize> {
         self.capture(|reply| reply.add(bytes));
-        let now = self.gateway.admission.now();
+        let now = *self.arrival.get_or_insert_with(|| self.gateway.admission.now());
         let read = self.attempt.as_mut().ok_or_else(stop)?.read_body(bytes, &mut self.output, now);
         if self.tally.first_content.is_none() && self.output.is_committed() {
             self.tally.first_content = Some(now);

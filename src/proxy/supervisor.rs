@@ -123,10 +123,12 @@ impl<'a, 's> Supervisor<'a, 's> {
         let Self { gateway, exchange, client, next_ping, .. } = self;
         let mut departure = pin!(client.departure());
         poll_fn(|cx| {
-            if running.poll(cx).is_ready() {
+            let has_ended = running.poll(cx).is_ready();
+            let mut exchange = exchange.lock();
+            exchange.arrival = None;
+            if has_ended {
                 return Poll::Ready(Turn::Ended);
             }
-            let exchange = exchange.lock();
             // A whole reply waits for the attempt's end, so that its slot is free when it arrives.
             if exchange.streams() && exchange.has_output() {
                 return Poll::Ready(Turn::Output);

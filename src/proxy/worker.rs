@@ -5,6 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 use std::{io, thread};
 
 use pingora::apps::{HttpServerApp, ServerApp};
@@ -58,6 +59,7 @@ impl Worker {
         let (live, upstream) = (gateway.config.clone(), gateway.upstream.clone());
         let warm = move |config| warm_all(upstream.clone(), launcher.clone(), config);
         runtime.spawn(with_each_config(live, warm));
+        runtime.spawn(return_memory());
         let worker = Arc::new(Self {
             runtime: runtime.handle().clone(),
             gateway: gateway.clone(),
@@ -112,6 +114,15 @@ impl Worker {
     /// Drops all that still runs.
     pub fn end(&self) {
         self.end.notify_one();
+    }
+}
+
+/// The allocator gives a thread's freed memory back only when that thread calls it, so an idle
+/// worker would keep all that its busiest moment took.
+async fn return_memory() {
+    loop {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        mimalloc::collect(false);
     }
 }
 

@@ -91,7 +91,8 @@ impl Stencil {
     /// What `frame` says, if it fits.
     #[inline]
     pub fn read<'a>(&self, frame: Frame<'a>, tape: &mut Tape) -> Option<Event<'a>> {
-        let piece = self.piece.filter(|_| frame.name == self.name)?;
+        // With AVX-512, `memcmp` takes 100 ns over an empty vector, whose address isn't mapped.
+        let piece = self.piece.filter(|_| frame.name.iter().eq(&self.name))?;
         let data = &self.bytes[self.data.clone()];
         let (mut rest, mut compared, mut text) = (frame.data, 0, Text::EMPTY);
         for (place, is_text) in &self.holes {

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use super::Breach;
 use crate::support::Call;
 
-/// How much more memory the end of a run may have than its middle.
-const MEMORY_SLACK_MIB: f64 = 24.0;
+/// What a gateway at rest may keep beyond its start: SQLite's cache, its own, and partly used pages.
+const MEMORY_SLACK_MIB: f64 = 20.0;
 const SLOT_GAUGES: [&str; 3] =
     ["keyweir_requests_in_flight", "keyweir_queue_depth", "keyweir_provider_calls_in_flight"];
 

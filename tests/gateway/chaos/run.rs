@@ -109,15 +109,14 @@ impl Run {
         Self { world, gateway, metrics, providers, dead, began, reloads: 0, upgrades: 0, at_start }
     }
 
-    /// Memory is held against the first rest, when the allocator and the caches have filled.
     pub fn all(&mut self) {
         let Options { requests, seed, .. } = self.world.options;
         self.note(format!("at the start: {:.1?}", self.at_start));
         self.traffic(0..requests / 2);
-        let warm = self.rest("half way", Held { memory_mib: f64::INFINITY, ..self.at_start });
+        self.rest("half way", self.at_start);
         self.traffic(requests / 2..requests);
         let seconds = self.began.elapsed().as_secs();
-        self.rest("at the end", Held { memory_mib: warm.memory_mib, ..self.at_start });
+        self.rest("at the end", self.at_start);
         self.gateway.signal(Signal::SIGTERM);
         assert!(self.gateway.wait_for_exit().success());
         assert_lacks(&self.gateway.log(), "panicked");
