@@ -65,7 +65,12 @@ impl Member {
                 _ = link.send(&Respawned::Err("the gateway is shutting down".into()));
             }
             (Event::Respawn, _) if serves => self.respawner.start(None),
-            (Event::SuccessorEnded, _) if serves => self.respawner.fail("it has ended"),
+            (Event::Respawn, _) => {
+                tracing::warn!("this gateway is draining, so it starts no successor")
+            }
+            (Event::SuccessorEnded, _) if serves => {
+                self.respawner.fail("it has ended, and logged why")
+            }
             _ => {}
         }
         false
@@ -114,8 +119,12 @@ impl Respawner {
     pub fn new(source: &Source, events: Sender<Event>) -> Self {
         // By the name that it was called, since the file that runs may have been replaced.
         let program = std::env::args_os().next().unwrap_or_default();
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", ORPHAN, "keyweir"]).arg(program).args(["serve", "--upgrade"]);
+        let mut command = Command::new(&program);
+        if notify::service().is_some() {
+            command = Command::new("/bin/sh");
+            command.args(["-c", ORPHAN, "keyweir"]).arg(program);
+        }
+        command.args(["serve", "--upgrade"]);
         if let Some(file) = &source.file {
             command.arg("--config").arg(file);
         }
@@ -138,13 +147,14 @@ impl Respawner {
         }
     }
 
-    /// The successor's standard input is a socket, which closes when it ends.
+    /// The successor's standard input is a socket, which closes when it ends, orphan or not.
     fn spawn(&mut self) -> io::Result<()> {
         let (events, (mut ours, theirs)) = (self.events.clone(), UnixStream::pair()?);
-        let started = self.command.stdin(OwnedFd::from(theirs)).status();
+        let started = self.command.stdin(OwnedFd::from(theirs)).spawn();
         self.command.stdin(Stdio::null());
-        started?;
+        let mut child = started?;
         let watch = move || {
+            _ = child.wait();
             _ = io::copy(&mut ours, &mut io::sink());
             _ = events.send(Event::SuccessorEnded);
         };
