@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::slide::Slide;
+use super::stretch::{Basis, Stretch};
 use super::{DAY, MINUTE, Need, TRANSIT};
 use crate::admission::block::Check;
 use crate::admission::{Block, Cause, Headroom, Measure, Quota, Source, Time, Unit};
@@ -26,6 +27,8 @@ pub struct Allowance {
     /// The stated reset has passed, and no reply has named the next.
     assumed: bool,
     refill: Option<Refill>,
+    #[serde(default)]
+    pub stretch: Stretch,
     #[serde(skip)]
     pub slide: Slide,
 }
@@ -68,6 +71,7 @@ impl Allowance {
             lapses: now + wait + DAY,
             assumed: false,
             refill: refill_time(quota, stated).map(|each| Refill { each, from: now }),
+            stretch: Stretch::default(),
             slide: Slide::default(),
         })
     }
@@ -112,6 +116,25 @@ impl Allowance {
 
     pub fn is_used_up(&self) -> bool {
         self.stated == 0
+    }
+
+    pub fn basis(&self) -> Basis {
+        match (self.stretch.is_on, self.assumed) {
+            (true, _) => Basis::StretchedReset,
+            (false, true) => Basis::Reset,
+            (false, false) => Basis::Reply,
+        }
+    }
+
+    /// A call of `amount` was refused, which shows that too much was counted on.
+    pub fn note_refusal(&mut self, amount: u64, basis: Basis, now: Time) {
+        self.slide = Slide::default();
+        if self.stated < amount && basis != Basis::Reply {
+            // If stretching didn't help, someone else uses the key, and is best met at the reset.
+            self.stretch.is_on = basis == Basis::Reset;
+            self.resets =
+                self.resets.max(now + self.stretch.length(self.window).unwrap_or_default());
+        }
     }
 
     pub fn take(&mut self, amount: u64) {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::allowance::{Allowance, Order};
 use super::slide::Slide;
-use super::{Cost, DAY, Need, Rate, Reading, TRANSIT};
+use super::{Basis, Cost, DAY, Need, Rate, Reading, TRANSIT};
 use crate::admission::block::{Check, both};
 use crate::admission::time::doubled;
 use crate::admission::{Headroom, Quota, Source, Time, Unit};
@@ -142,19 +142,27 @@ impl Learned {
         let is_named = |known: &Allowance| quotas.iter().any(|it| known.is_of(it.unit, it.window));
         self.allowances.retain(|known| is_named(known) || known.outlives_silence(now));
         for quota in quotas {
-            self.restate(call, quota, doubt, now);
-            let known = self.allowances.iter_mut().find(|it| it.is_of(quota.unit, quota.window));
-            if let (Some(known), Some(reset), false) = (known, quota.reset, quota.refills) {
-                known.slide.note(call.cost.of(quota.unit), call.sent, reset, now);
+            let amount = call.cost.of(quota.unit);
+            let mut stretch = self.allowance(quota).map(|it| it.stretch).unwrap_or_default();
+            let quota = stretch.read(quota, amount);
+            self.restate(call, &quota, doubt, now);
+            let Some(known) = self.allowance(&quota) else { continue };
+            known.stretch = stretch;
+            if let (Some(reset), false) = (quota.reset, quota.refills) {
+                known.slide.note(amount, call.sent, reset, now);
             }
         }
+    }
+
+    fn allowance(&mut self, quota: &Quota) -> Option<&mut Allowance> {
+        self.allowances.iter_mut().find(|known| known.is_of(quota.unit, quota.window))
     }
 
     fn restate(&mut self, call: Unheard, quota: &Quota, doubt: Duration, now: Time) {
         let Some(remaining) = quota.remaining else { return };
         let same = |known: &Allowance| known.is_of(quota.unit, quota.window);
         let mut slide = Slide::default();
-        if let Some(known) = self.allowances.iter_mut().find(|known| same(known)) {
+        if let Some(known) = self.allowance(quota) {
             match known.order(call.sent, remaining) {
                 Order::Later => slide = std::mem::take(&mut known.slide).restated(now),
                 Order::Earlier => return,
@@ -172,9 +180,13 @@ impl Learned {
         }
     }
 
-    /// A refused call took nothing that could come back, and shows that too much was counted on.
-    pub fn forget_slides(&mut self) {
-        self.allowances.iter_mut().for_each(|allowance| allowance.slide = Slide::default());
+    /// What a call that takes room now counts on.
+    pub fn basis(&self) -> Basis {
+        self.allowances.iter().map(Allowance::basis).max().unwrap_or(Basis::Reply)
+    }
+
+    pub fn note_refusal(&mut self, cost: Cost, basis: Basis, now: Time) {
+        self.allowances.iter_mut().for_each(|it| it.note_refusal(cost.of(it.unit), basis, now));
     }
 
     /// Leaves a used-up quota to the rest that its refusal began, which probes for a top-up.

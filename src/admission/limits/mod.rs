@@ -7,6 +7,7 @@ mod learned;
 mod meter;
 mod odometer;
 mod slide;
+mod stretch;
 mod window;
 
 use std::time::Duration;
@@ -16,6 +17,7 @@ pub use forecast::Forecast;
 pub use learned::Learned;
 pub use meter::{Held, Meter, Rate, gap};
 pub use odometer::{Odometer, Reading};
+pub use stretch::Basis;
 pub use window::{Window, next_day};
 
 /// By how much the times that two calls take to reach a provider may differ.

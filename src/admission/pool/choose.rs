@@ -167,7 +167,8 @@ impl Pool {
         let fresh = last_used.is_none_or(|at| now.since(at) >= MINUTE);
         let (provider, key) = (self.provider.clone(), self.keys[seat.key].config.clone());
         let (prompt, sent, claimed) = (need.prompt, None, None);
-        Call { provider, key, rotated, serial, seat, cost, prompt, sent, fresh, claimed }
+        let basis = self.scope(seat, Level::AccountModel).learned.basis();
+        Call { provider, key, rotated, serial, seat, cost, prompt, sent, fresh, basis, claimed }
     }
 }
 

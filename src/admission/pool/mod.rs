@@ -34,7 +34,7 @@ pub use saved::{Saved, ScopeId};
 use scope::{NO_LIMITS, Scope};
 
 use super::health::Breaker;
-use super::limits::Cost;
+use super::limits::{Basis, Cost};
 use super::{Level, Time};
 use crate::config::{Key, Limits, Provider};
 
@@ -91,6 +91,7 @@ pub struct Call {
     sent: Option<Time>,
     /// Nothing suggests that its account is at a limit of its own.
     fresh: bool,
+    basis: Basis,
     /// Set if it is under a limit that a fleet shares.
     claimed: Option<Box<Claimed>>,
 }

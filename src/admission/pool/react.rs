@@ -143,7 +143,7 @@ impl Pool {
                 model.learned.accept_size(size);
             }
             Verdict::RateLimited { limit, .. } | Verdict::QuotaUsedUp { limit, .. } => {
-                share.learned.forget_slides();
+                share.learned.note_refusal(call.cost, call.basis, now);
                 if let Some(StatedLimit { unit, window, amount: Some(amount) }) = limit
                     && !has_rate(configured, unit, window)
                 {

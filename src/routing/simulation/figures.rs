@@ -9,8 +9,8 @@ use super::{HOUR, MINUTE, Millis, SECOND, day};
 
 const MEAN_TOKENS: u64 = 1050 + OUTPUT;
 
-/// No header tells of a cap on concurrency, so each key is refused five times in its first hour.
-const TIME_TO_LEARN_A_CAP: Millis = 6 * HOUR;
+/// For what no header tells of, so that each key is refused a few times in its first hour.
+const TIME_TO_LEARN: Millis = 6 * HOUR;
 
 fn length() -> Millis {
     std::env::var("KEYWEIR_SIM_HOURS").map_or(1, |hours| hours.parse().unwrap()) * HOUR
@@ -20,7 +20,7 @@ fn length() -> Millis {
 fn caps(rule: Rule) -> Caps {
     let none = Caps::default();
     match rule {
-        Rule::Fixed(rpm) | Rule::Sliding(rpm) | Rule::Bucket(rpm) => {
+        Rule::Fixed(rpm) | Rule::Sliding(rpm) | Rule::SlidingByOldest(rpm) | Rule::Bucket(rpm) => {
             Caps { rpm: Some(rpm), ..none }
         }
         Rule::SlidingTokens(tpm) => Caps { tpm: Some(tpm), ..none },
@@ -32,7 +32,9 @@ fn caps(rule: Rule) -> Caps {
 /// What an account allows over a run, in the unit of its rule, and how much a request takes.
 fn capacity(rule: Rule, length: Millis) -> (u64, u64) {
     match rule {
-        Rule::Fixed(rpm) | Rule::Sliding(rpm) => (rpm * length / MINUTE, 1),
+        Rule::Fixed(rpm) | Rule::Sliding(rpm) | Rule::SlidingByOldest(rpm) => {
+            (rpm * length / MINUTE, 1)
+        }
         Rule::Bucket(rpm) => (rpm * length / MINUTE + rpm, 1),
         Rule::SlidingTokens(tpm) => (tpm * length / MINUTE, MEAN_TOKENS),
         Rule::Concurrent(slots) => (slots * length, 20 * SECOND),
@@ -74,6 +76,7 @@ fn at_twice_the_capacity_the_pool_is_used_and_not_refused() {
     for (name, rule, shared) in [
         ("fixed window", Rule::Fixed(10), 0),
         ("sliding window", Rule::Sliding(10), 0),
+        ("sliding window, reset of the oldest call", Rule::SlidingByOldest(10), 0),
         ("sliding window of tokens", Rule::SlidingTokens(60_000), 3),
         ("token bucket", Rule::Bucket(10), 0),
         ("daily quota", Rule::Daily(500), 0),
@@ -82,7 +85,8 @@ fn at_twice_the_capacity_the_pool_is_used_and_not_refused() {
     ] {
         let base = Scenario { shared, ..Scenario::default() };
         let configured = Configured { key: caps(rule), ..Configured::default() };
-        let length = if matches!(rule, Rule::Concurrent(_)) { TIME_TO_LEARN_A_CAP } else { 0 };
+        let is_hidden = matches!(rule, Rule::Concurrent(_) | Rule::SlidingByOldest(_));
+        let length = if is_hidden { TIME_TO_LEARN } else { 0 };
         let runs = [
             Scenario { configured, ..base.clone() },
             Scenario { headers: true, length, ..base.clone() },

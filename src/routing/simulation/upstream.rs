@@ -12,6 +12,8 @@ pub enum Rule {
     Fixed(u64),
     /// Requests in any 60 seconds.
     Sliding(u64),
+    /// The same, but its reset is when the oldest of them stops counting.
+    SlidingByOldest(u64),
     /// Tokens in any 60 seconds.
     SlidingTokens(u64),
     /// A bucket of so many requests, which refills in a minute.
@@ -67,6 +69,11 @@ impl Account {
                 self.window(Unit::Requests, limit, 1, (now / MINUTE + 1) * MINUTE, now)
             }
             Rule::Sliding(limit) => self.window(Unit::Requests, limit, 1, now + MINUTE, now),
+            Rule::SlidingByOldest(limit) => {
+                let reply = self.call(Rule::Sliding(limit), tokens, now);
+                let reset = Some(Duration::from_millis(self.counted[0].0 - now));
+                Reply { quota: reply.quota.map(|quota| Quota { reset, ..quota }), ..reply }
+            }
             Rule::SlidingTokens(limit) => {
                 self.window(Unit::Tokens, limit, tokens, now + MINUTE, now)
             }

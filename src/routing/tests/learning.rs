@@ -119,6 +119,28 @@ fn a_refused_call_gives_nothing_back() {
 }
 
 #[test]
+fn a_reset_that_failed_is_read_as_a_whole_window_until_that_fails_too() {
+    let rig = Rig::new(&provider("a", 1, ""));
+    let refuse = || rig.request("a/m").go().hear(left(0, 5)).fail(limited(Some(1)));
+    let has_room_after = |wait| {
+        rig.pass(secs(wait));
+        let has_room = matches!(rig.request("a/m").poll(), Step::Go(_));
+        // Calls that follow a rest are staggered.
+        rig.pass(secs(1));
+        has_room
+    };
+    rig.request("a/m").go().hear(left(4, 30)).succeed();
+    refuse();
+    assert!(has_room_after(6), "that call didn't count on a reset");
+    refuse();
+    assert_eq!([has_room_after(29), has_room_after(2)], [false, true]);
+    refuse();
+    assert!(has_room_after(31));
+    rig.request("a/m").go().hear(left(0, 5)).succeed();
+    assert!(has_room_after(6));
+}
+
+#[test]
 fn a_limit_from_an_error_only_tightens() {
     let rig = Rig::new(&provider("a", 1, ""));
     for amount in [4, 2, 9] {
