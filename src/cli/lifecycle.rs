@@ -25,6 +25,8 @@ const DRAIN_CHECK: Duration = Duration::from_millis(20);
 const LINGER: Duration = Duration::from_secs(5);
 /// How long a connection that has just been accepted may take to show in the count.
 const HANDSHAKE: Duration = Duration::from_secs(1);
+/// How long the errors of requests that are cut off have to reach their clients.
+const LAST_WORDS: Duration = Duration::from_millis(500);
 /// What systemd is asked to allow after the drain, for saving the ledger.
 const LAST_STEPS: Duration = Duration::from_secs(30);
 
@@ -134,14 +136,24 @@ impl Running {
     }
 
     fn cut(&self) {
-        let (began, requests) = (Instant::now(), self.service.requests());
-        if requests > 0 {
-            tracing::warn!(requests, "cutting off the requests that still run");
-            self.service.cut();
+        let (service, requests) = (&self.service, self.service.requests());
+        if requests == 0 {
+            return;
         }
-        while self.service.requests() > 0 && began.elapsed() < LINGER {
-            thread::sleep(DRAIN_CHECK);
-        }
+        tracing::warn!(requests, "cutting off the requests that still run");
+        service.close();
+        service.cut();
+        service.hang_up();
+        wait_until(|| service.connections() == 0, LAST_WORDS);
+        service.end();
+        wait_until(|| service.requests() == 0, LINGER);
+    }
+}
+
+fn wait_until(is_done: impl Fn() -> bool, most: Duration) {
+    let began = Instant::now();
+    while !is_done() && began.elapsed() < most {
+        thread::sleep(DRAIN_CHECK);
     }
 }
 

@@ -117,17 +117,17 @@ impl Pass {
         }))
     }
 
-    /// How long it has been in line since this was last asked, if it is in line.
-    fn take_wait(&mut self, now: Time) -> Option<Duration> {
+    /// Tells the journey how long the request has been in line since it was last told.
+    pub fn count_wait(&mut self, journey: &mut Journey, now: Time) {
         let since = std::mem::replace(&mut self.counted, now);
-        matches!(self.stage, Stage::Waiting { .. }).then(|| now.since(since))
+        if matches!(self.stage, Stage::Waiting { .. }) {
+            journey.waited_for_client(now.since(since));
+        }
     }
 
     /// What the request does next: its journey's step, once the client's own limits let it go.
     pub fn step(&mut self, journey: &mut Journey, now: Time, waker: &Waker) -> Step {
-        if let Some(span) = self.take_wait(now) {
-            journey.waited_for_client(span);
-        }
+        self.count_wait(journey, now);
         let step = match self.poll(now, waker) {
             Ok(None) => return journey.poll(now, waker),
             Ok(Some(until)) => Step::Wait(until),

@@ -133,7 +133,7 @@ impl Exchange {
                 Some(pass) => pass.step(&mut self.journey, now, waker),
                 None => self.journey.poll(now, waker),
             };
-            self.tally.queued = self.journey.queued();
+            self.tally.queued = self.journey.queued(now);
             match step {
                 Step::Go(go) => self.begin(go, now),
                 Step::Wait(until) => return Ok(Some(until.since(now))),
@@ -150,10 +150,12 @@ impl Exchange {
 
     /// Charges the client for all attempts, once no other can follow.
     pub fn settle(&mut self) {
+        let now = self.gateway.admission.now();
         if let Some(pass) = &mut self.pass {
-            let cost = self.tally.cost_usd.unwrap_or(0.0);
-            pass.settle(self.tally.usage, cost, self.gateway.admission.now());
+            pass.count_wait(&mut self.journey, now);
+            pass.settle(self.tally.usage, self.tally.cost_usd.unwrap_or(0.0), now);
         }
+        self.tally.queued = self.journey.queued(now);
     }
 
     fn begin(&mut self, go: Go, now: Time) {

@@ -214,10 +214,19 @@ impl Drop for Record {
     fn drop(&mut self) {
         // Only the end of the process drops a request before its row is written.
         if !self.id.is_empty() && !self.quiet {
-            self.note_fault(&Fault::new(FaultKind::Unavailable, "cut off as the gateway stopped"));
+            self.note_fault(&cut_off());
             self.write();
         }
         self.gateway.in_flight.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// What a request ends in if the process can't wait for it.
+pub fn cut_off() -> Fault {
+    let message = "the request was cut off as the gateway stopped; send it again";
+    Fault {
+        retry_after: Some(Duration::from_secs(1)),
+        ..Fault::new(FaultKind::Unavailable, message)
     }
 }
 

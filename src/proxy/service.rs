@@ -51,8 +51,13 @@ impl Service {
         self.gateway.stopping.store(true, Relaxed);
     }
 
-    /// Has the requests that still run dropped, soon.
+    /// Has the requests that still run end in an error.
     pub fn cut(&self) {
+        self.workers.iter().for_each(|worker| worker.cut());
+    }
+
+    /// Has whatever is left dropped, soon.
+    pub fn end(&self) {
         self.workers.iter().for_each(|worker| worker.end());
     }
 

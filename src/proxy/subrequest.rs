@@ -18,6 +18,7 @@ use pingora::protocols::http::subrequest::server::SubrequestHandle;
 use pingora::protocols::http::{HttpTask, ServerSession};
 use pingora::proxy::subrequest::{BodyMode, Ctx};
 use pingora::proxy::{Session, Subrequest, SubrequestSpawner};
+use tokio::sync::SetOnce;
 
 use super::exchange::Shared;
 use super::warm::WarmUp;
@@ -35,13 +36,15 @@ const CANCEL_TIME: Duration = Duration::from_millis(100);
 pub struct Launcher {
     spawner: SubrequestSpawner,
     template: ServerSession,
+    /// Set when the process can wait no longer for its requests.
+    pub cut: SetOnce<()>,
 }
 
 impl Launcher {
     pub async fn new(proxy: Arc<dyn Subrequest + Send + Sync>) -> pingora::Result<Self> {
         let mut template = ServerSession::new_http1(Box::new(Cursor::new(TEMPLATE.to_vec())));
         template.read_request().await?;
-        Ok(Self { spawner: SubrequestSpawner::new(proxy), template })
+        Ok(Self { spawner: SubrequestSpawner::new(proxy), template, cut: SetOnce::new() })
     }
 
     pub async fn warm(&self, warm_up: Arc<WarmUp>) {

@@ -6,11 +6,13 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::sync::SetOnce;
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::Gateway;
 use super::attempt::End;
 use super::exchange::{Ending, Shared};
+use super::record::cut_off;
 use super::respond::Responder;
 use super::subrequest::{Launcher, Running};
 use crate::admission::Time;
@@ -34,6 +36,7 @@ enum Turn {
     Output,
     Alarm,
     ClientLeft,
+    Cut,
 }
 
 /// A request that the end of the process cuts off is charged for what it has used.
@@ -64,12 +67,15 @@ impl<'a, 's> Supervisor<'a, 's> {
     pub async fn run(mut self, launcher: &Launcher) -> Result<(), Fault> {
         let ending = loop {
             let mut running = launcher.launch(self.exchange.clone());
-            if let Some(end) = self.watch(&mut running).await {
+            if let Some(end) = self.watch(&mut running, &launcher.cut).await {
                 self.cancel(running, end).await;
             }
             let ending = self.exchange.lock().ending.take();
             if ending.is_some() || self.client.is_gone() {
                 break ending;
+            }
+            if launcher.cut.initialized() {
+                break Some(Ending::Failed(cut_off().into()));
             }
         };
         self.settle();
@@ -84,11 +90,12 @@ impl<'a, 's> Supervisor<'a, 's> {
     }
 
     /// Serves the client while an attempt runs. Returns why the attempt must be cut short, if it must.
-    async fn watch(&mut self, running: &mut Running) -> Option<End> {
+    async fn watch(&mut self, running: &mut Running, cut: &SetOnce<()>) -> Option<End> {
+        let mut cut = pin!(cut.wait());
         let mut alarm = pin!(sleep(LONGEST_SLEEP));
         let mut alarm_at = Time::NEVER;
         loop {
-            match self.next_turn(running, alarm.as_mut(), &mut alarm_at).await {
+            match self.next_turn(running, alarm.as_mut(), &mut alarm_at, cut.as_mut()).await {
                 Turn::Ended => return None,
                 Turn::Output => {
                     let output = self.exchange.lock().take_output();
@@ -105,6 +112,7 @@ impl<'a, 's> Supervisor<'a, 's> {
                     alarm_at = Time::NEVER;
                 }
                 Turn::ClientLeft => {}
+                Turn::Cut => return Some(End::ClientLeft),
             }
             if self.client.is_gone() {
                 return Some(End::ClientLeft);
@@ -119,10 +127,15 @@ impl<'a, 's> Supervisor<'a, 's> {
         running: &mut Running,
         mut alarm: Pin<&mut Sleep>,
         alarm_at: &mut Time,
+        mut cut: Pin<&mut impl Future>,
     ) -> Turn {
         let Self { gateway, exchange, client, next_ping, .. } = self;
         let mut departure = pin!(client.departure());
         poll_fn(|cx| {
+            // First, or a waiter would take the room that the others give up as they are cut off.
+            if cut.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(Turn::Cut);
+            }
             let has_ended = running.poll(cx).is_ready();
             let mut exchange = exchange.lock();
             exchange.arrival = None;

@@ -36,6 +36,7 @@ pub struct Worker {
     pub runtime: Handle,
     gateway: Arc<Gateway>,
     proxy: Arc<HttpProxy<Phases>>,
+    launcher: Arc<Launcher>,
     /// The same for all workers, so that a TLS session resumes on any.
     handshake: Arc<Handshake>,
     closing: ShutdownWatch,
@@ -57,13 +58,15 @@ impl Worker {
         let launcher = slot.get_or_init(|| Arc::new(launcher)).clone();
 
         let (live, upstream) = (gateway.config.clone(), gateway.upstream.clone());
-        let warm = move |config| warm_all(upstream.clone(), launcher.clone(), config);
+        let warmer = launcher.clone();
+        let warm = move |config| warm_all(upstream.clone(), warmer.clone(), config);
         runtime.spawn(with_each_config(live, warm));
         runtime.spawn(return_memory());
         let worker = Arc::new(Self {
             runtime: runtime.handle().clone(),
             gateway: gateway.clone(),
             proxy,
+            launcher,
             handshake,
             closing,
             connections: AtomicUsize::new(0),
@@ -109,6 +112,11 @@ impl Worker {
     pub fn hang_up(&self) {
         let proxy = self.proxy.clone();
         self.runtime.spawn(async move { proxy.cleanup().await });
+    }
+
+    /// Has the requests that wait for a provider end in an error.
+    pub fn cut(&self) {
+        _ = self.launcher.cut.set(());
     }
 
     /// Drops all that still runs.

@@ -131,9 +131,9 @@ impl Journey {
         self.attempts
     }
 
-    /// How long it has waited in all, up to its last poll.
-    pub fn queued(&self) -> Duration {
-        self.queued
+    /// How long it has waited in all.
+    pub fn queued(&self, now: Time) -> Duration {
+        self.queued + self.waiting.as_ref().map_or(Duration::ZERO, |(_, since)| now.since(*since))
     }
 
     /// Counts a wait for the client's own limits, before the first poll. It uses up the queue

@@ -109,7 +109,10 @@ fn patience_is_spent_only_where_it_may_help() {
     let rig = Rig::with_fallback(1, "limits = { max_concurrent = 1, rpm = 2 }");
     let running = rig.request("r").go();
     let patient = rig.request("r").slept().go();
-    assert_eq!((patient.place().as_str(), patient.request.journey.queued()), ("b/k1", secs(3)));
+    assert_eq!(
+        (patient.place().as_str(), patient.request.journey.queued(rig.now())),
+        ("b/k1", secs(3))
+    );
     let lucky = rig.request("r").waiting();
     running.succeed();
     assert_eq!(lucky.go().succeed(), "a/k1");

@@ -8,12 +8,6 @@ use serde_json::json;
 
 use super::*;
 
-/// Of the process that has the admin socket.
-fn wait_until_queued(gateway: &Gateway, count: u64) {
-    let queued = || gateway.admin("/api/status").send().json()["queued"].as_u64().unwrap();
-    wait_for("requests to queue", || (queued() == count).then_some(()));
-}
-
 #[test]
 fn a_slot_passes_to_those_who_wait_in_the_order_they_came() {
     each(["providers.a.limits", "providers.a.key_limits", "clients.ci.limits"], |limits| {

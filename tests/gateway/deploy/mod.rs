@@ -28,6 +28,12 @@ fn hold(call: &Call, gate: usize) -> Connection {
     stream
 }
 
+/// Of the process that has the admin socket.
+fn wait_until_queued(gateway: &Gateway, count: u64) {
+    let queued = || gateway.admin("/api/status").send().json()["queued"].as_u64().unwrap();
+    wait_for("requests to queue", || (queued() == count).then_some(()));
+}
+
 fn ledger(gateway: &Gateway) -> Vec<Value> {
     let lines = gateway.setup.command(&["usage", "export"]).unwrap();
     lines.lines().map(|line| line.parse().unwrap()).collect()

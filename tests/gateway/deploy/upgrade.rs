@@ -176,16 +176,25 @@ fn a_draining_gateway_is_not_ready_and_outlasts_its_predecessor() {
 }
 
 #[test]
-fn a_stream_that_the_drain_cuts_off_has_its_row() {
-    let (provider, [_]) = holding();
-    let mut gateway = Setup::new(&[&provider]).with("timeouts.drain = '100ms'").start();
-    let _stream = hold(&gateway.ask(Chat), 0);
-    gateway.signal(Signal::SIGTERM);
-    assert!(gateway.wait_for_exit().success());
-    let rows = ledger(&gateway);
-    assert!(rows[0]["output_tokens"].as_u64() > Some(0), "{}", rows[0]);
-    assert_eq!(
-        (rows.len(), &rows[0]["status"], &rows[0]["route"]),
-        (1, &503.into(), &"main".into())
-    );
+fn a_request_that_is_cut_off_gets_an_error_and_a_row() {
+    each([(Signal::SIGTERM, Chat), (Signal::SIGINT, Format::Anthropic)], |(signal, client)| {
+        let (provider, [_]) = holding();
+        let config = "timeouts.drain = '100ms'\nproviders.a.limits.max_concurrent = 1";
+        let mut gateway = Setup::new(&[&provider]).with(config).start();
+        let mut stream = hold(&gateway.ask(client), 0);
+        let mut waiter = gateway.ask(client).start();
+        wait_until_queued(&gateway, 1);
+        gateway.signal(signal);
+        let refusal = waiter.finish();
+        assert_contains(&refusal.error(503), "the gateway stopped");
+        assert_eq!(refusal.header("retry-after"), "1");
+        assert_contains(&stream.finish().answer().error.unwrap(), "the gateway stopped");
+        assert!(gateway.wait_for_exit().success());
+        let mut rows = ledger(&gateway);
+        rows.sort_by_key(|row| row["attempts"].as_u64());
+        let [waited, streamed] = rows.as_slice() else { panic!("{rows:?}") };
+        assert_eq!([&waited["status"], &streamed["status"]], [503, 503]);
+        assert!(streamed["output_tokens"].as_u64() > Some(0), "{streamed}");
+        assert!(signal == Signal::SIGINT || waited["queued_ms"].as_u64() >= Some(100), "{waited}");
+    });
 }
