@@ -107,7 +107,9 @@ impl Running {
     /// Lets the attempt do all that it can right now, so that events that arrive together leave
     /// together. Ready when it has ended.
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.wakes.begin(cx.waker());
+        if !self.wakes.begin(cx.waker()) {
+            return Poll::Pending;
+        }
         for _ in 0..BATCH_TURNS {
             if self.attempt.as_mut().poll(&mut Context::from_waker(&self.waker)).is_ready() {
                 return Poll::Ready(());
@@ -145,25 +147,28 @@ struct Wakes(Mutex<WakeState>);
 
 #[derive(Default)]
 struct WakeState {
-    polling: bool,
+    /// It has done all that it could, and the next wake must reach the task.
+    resting: bool,
     woken: bool,
     task: Option<Waker>,
 }
 
 impl Wakes {
-    fn begin(&self, task: &Waker) {
+    /// Whether the attempt has anything to do. The task also runs for its timers and its client.
+    fn begin(&self, task: &Waker) -> bool {
         let mut state = self.0.lock();
-        (state.polling, state.woken) = (true, false);
+        state.resting &= !std::mem::take(&mut state.woken);
         if !state.task.as_ref().is_some_and(|known| known.will_wake(task)) {
             state.task = Some(task.clone());
         }
+        !state.resting
     }
 
     /// Whether it was woken during the last turn. If not, the polling is over.
     fn go_on(&self) -> bool {
         let mut state = self.0.lock();
-        state.polling = std::mem::take(&mut state.woken);
-        state.polling
+        state.resting = !std::mem::take(&mut state.woken);
+        !state.resting
     }
 }
 
@@ -175,7 +180,7 @@ impl Wake for Wakes {
     fn wake_by_ref(self: &Arc<Self>) {
         let mut state = self.0.lock();
         state.woken = true;
-        if let (false, Some(task)) = (state.polling, &state.task) {
+        if let (true, Some(task)) = (state.resting, &state.task) {
             task.wake_by_ref();
         }
     }
