@@ -155,6 +155,11 @@ impl<'a> Json<'a> {
         std::iter::from_fn(move || Some((children.next()?, children.next()?)))
     }
 
+    /// Whether an object has this field twice. We read the first, and most parsers the last.
+    pub fn repeats(self, name: &str) -> bool {
+        self.entries().filter(|(key, _)| key.string().is_some_and(|key| key == name)).count() > 1
+    }
+
     /// An object's names and values, without the `null` ones.
     pub fn fields(self) -> impl Iterator<Item = (Cow<'a, str>, Self)> {
         self.entries().filter_map(|(key, value)| Some((key.string()?, value.present()?)))

@@ -29,7 +29,7 @@ impl ReplyDecoder for Decoder {
             emit(Event::Text(text));
         }
         message.get("tool_calls").items().for_each(|call| self.call(call, emit));
-        if line.get("done").bool() == Some(true) {
+        if line.get("done").bool() == Some(true) && !line.repeats("done") {
             end(line, emit);
         }
     }

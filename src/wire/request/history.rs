@@ -17,12 +17,17 @@ pub fn put_in_order<'a>(request: &mut Request<'a>, rule: IdRule) -> Result<(), F
     let mut history = History::new(rule);
     for mut message in messages {
         message.parts.iter_mut().for_each(read_text_documents);
-        message.parts.iter_mut().for_each(lift_cache_marker);
+        message.parts.iter_mut().for_each(flatten_result);
         message.parts.retain(|part| !part.text().is_some_and(Text::is_empty));
         history.add(message)?;
     }
     history.end_turn();
     request.messages = history.done;
+    // A provider that takes no reasoning would be left with no turn at all.
+    let is_spoken = |message: &Message<'_>| message.parts.iter().any(|it| it.reasoning().is_none());
+    if !request.messages.iter().any(|it| it.role != Role::System && is_spoken(it)) {
+        request.messages.retain(is_spoken);
+    }
     Ok(())
 }
 
@@ -39,12 +44,13 @@ fn read_text_documents(part: &mut Part<'_>) {
     }
 }
 
-/// A marker may stand on a result, but not inside it.
-fn lift_cache_marker(part: &mut Part<'_>) {
+/// A result holds only text and media. A cache marker may stand on it, but not inside it.
+fn flatten_result(part: &mut Part<'_>) {
     if let Content::Result(result) = &mut part.content {
         for inner in &mut result.parts {
             part.cache = inner.cache.take().or(part.cache);
         }
+        result.parts.retain(|inner| matches!(inner.content, Content::Text(_) | Content::Media(_)));
     }
 }
 

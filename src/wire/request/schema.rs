@@ -18,6 +18,7 @@ pub fn as_object(schema: Option<&str>) -> Cow<'_, str> {
     let is_plain = |schema: &&str| {
         tape.parse(schema.as_bytes()).is_ok_and(|root| {
             root.get("type").word() == "object"
+                && !root.repeats("type")
                 && UNIONS.iter().all(|union| root.get(union).is_null())
         })
     };

@@ -254,3 +254,31 @@ fn a_call_that_names_no_tool_is_never_translated() {
         }
     }
 }
+
+#[test]
+fn a_call_inside_a_stray_result_is_no_call() {
+    let inner = json!([{"type": "thinking", "thinking": "Hm", "signature": "s"},
+        {"type": "tool_use", "id": "b", "name": "read", "input": {}}]);
+    let stray = json!({"type": "tool_result", "tool_use_id": "a", "content": inner});
+    let body = json!({"max_tokens": 99, "messages": [{"role": "user", "content": [stray]}]});
+    for provider in others(Anthropic) {
+        let said = send(Anthropic, &body, &to(provider)).prompt.said;
+        assert!(matches!(said[..], [Said::User(_)]), "{provider}: {said:?}");
+    }
+}
+
+#[test]
+fn reasoning_alone_is_no_conversation() {
+    let thought = json!({"type": "thinking", "thinking": "Hm", "signature": "s"});
+    let mut body =
+        json!({"max_tokens": 99, "messages": [{"role": "assistant", "content": [thought]}]});
+    for provider in others(Anthropic) {
+        let fault = try_send(Anthropic, &body, &to(provider)).unwrap_err();
+        assert!(fault.message.contains("no message with content"), "{fault:?}");
+    }
+    body["system"] = "Be brief.".into();
+    for provider in others(Anthropic) {
+        let said = send(Anthropic, &body, &to(provider)).prompt.said;
+        assert!(matches!(said.last(), Some(Said::System(_) | Said::User(_))), "{provider}");
+    }
+}

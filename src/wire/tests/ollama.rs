@@ -121,6 +121,14 @@ fn a_keep_alive_leaves_every_line_readable() {
 }
 
 #[test]
+fn a_line_that_is_both_done_and_not_ends_nothing() {
+    let both = r#"{"message":{"content":""},"done":true,"done":false}"#;
+    let body = format!("{}{both}\n", line(assistant("Hi"), false));
+    let mut replay = Replay::new(audience(Ollama, true));
+    assert_eq!(replay.attempt(Ollama, [&body]), Err(crate::wire::ReplyError::Cut));
+}
+
+#[test]
 fn a_call_that_an_error_cut_short_is_not_shown() {
     let answer = replay(Chat, &sse(&[begins(0, "a", "run", "{\"cmd\":")]), Ollama, true);
     assert_eq!((answer.calls, answer.error.is_some()), (vec![], true));

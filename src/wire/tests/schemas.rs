@@ -42,6 +42,11 @@ fn references_do_not_multiply_a_schema() {
 }
 
 #[test]
+fn a_root_with_two_types_gets_one() {
+    assert_eq!(parse(&as_object(Some(r#"{"type":"object","type":["a"]}"#)))["type"], "object");
+}
+
+#[test]
 fn a_nullable_choice_takes_null() {
     let properties = json!({"a": {"type": "STRING", "enum": ["A"], "nullable": true},
         "b": {"nullable": true, "anyOf": [{"type": "NUMBER"}]}});
