@@ -110,8 +110,9 @@ impl Format {
         let [input, output, total] = [input, output, input + output].map(|count| count.to_string());
         let (text, object) = (quoted(&pieces.concat()), ticket.arguments());
         let (string, calls) = (quoted(&object), usize::from(ticket.calls_tool));
-        let (id, counts) =
-            (ticket.number.to_string(), [("in", &*input), ("out", &output), ("total", &total)]);
+        // The gateway keeps a bounded cache of replies' ids, whose filling would look like a leak.
+        let id = (ticket.number % 1000).to_string();
+        let counts = [("in", &*input), ("out", &output), ("total", &total)];
         let usage = fill(templates.usage, &counts);
         let mut arguments =
             vec![("id", &*id), ("text", &text), ("object", &object), ("string", &string)];
