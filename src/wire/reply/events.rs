@@ -53,12 +53,12 @@ impl Events {
     fn scan(&mut self, frame: Frame<'_>, tape: &mut Tape, output: &mut Output) {
         let name = str::from_utf8(frame.name).unwrap_or_default();
         match tape.parse(frame.data) {
-            Ok(data) => self.decode(name, data, output),
-            Err(_) if frame.data == b"[DONE]" => self.progress.note(&Event::Done),
-            Err(_) if name == "error" => {
+            Ok(data) if data.is_object() => self.decode(name, data, output),
+            _ if frame.data == b"[DONE]" => self.progress.note(&Event::Done),
+            _ if name == "error" => {
                 self.progress.note(&Event::Error(&String::from_utf8_lossy(frame.data)));
             }
-            Err(_) => {
+            _ => {
                 let marker = self.upstream.arguments_field().as_bytes();
                 self.progress.skip_event(memchr::memmem::find(frame.data, marker).is_some());
             }

@@ -50,7 +50,9 @@ fn flatten_result(part: &mut Part<'_>) {
         for inner in &mut result.parts {
             part.cache = inner.cache.take().or(part.cache);
         }
-        result.parts.retain(|inner| matches!(inner.content, Content::Text(_) | Content::Media(_)));
+        result.parts.retain(|inner| {
+            inner.media().is_some() || inner.text().is_some_and(|text| !text.is_empty())
+        });
     }
 }
 
@@ -142,12 +144,7 @@ impl<'a> History<'a> {
                     let of = if stray.name.is_empty() { &stray.id } else { &stray.name };
                     let label = format!("[The result of an earlier tool call {}]", of.raw());
                     rest.push(Text::escaped(label).into());
-                    rest.extend(
-                        stray
-                            .parts
-                            .into_iter()
-                            .filter(|part| !part.text().is_some_and(Text::is_empty)),
-                    );
+                    rest.extend(stray.parts);
                 }
                 _ => rest.push(part),
             },

@@ -282,3 +282,14 @@ fn reasoning_alone_is_no_conversation() {
         assert!(matches!(said.last(), Some(Said::System(_) | Said::User(_))), "{provider}");
     }
 }
+
+#[test]
+fn empty_text_beside_a_result_s_image_is_left_out() {
+    let image = json!({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}});
+    let result = json!({"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": ""}, image]});
+    let call = json!({"type": "tool_use", "id": "a", "name": "read", "input": {}});
+    let body = json!({"max_tokens": 99, "messages": [user("Go"),
+        {"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]});
+    let sent = send(Anthropic, &body, &to(crate::wire::Format::Responses));
+    assert_eq!(sent.body["input"][2]["output"].as_array().map(Vec::len), Some(1));
+}

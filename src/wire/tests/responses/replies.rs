@@ -185,3 +185,10 @@ fn the_parts_of_a_summary_are_paragraphs() {
         assert_eq!(replay(Responses, &body, Chat, true).reasoning, "**A** a.\n\n**B** b.");
     }
 }
+
+#[test]
+fn an_event_that_is_no_object_ends_nothing() {
+    let body = stream(&[created()]) + "event: response.completed\ndata: \"done\"\n\n";
+    let mut replay = Replay::new(audience(Responses, true));
+    assert_eq!(replay.attempt(Responses, [&body]), Err(crate::wire::ReplyError::Unreadable));
+}
