@@ -178,7 +178,7 @@ fn media<'a>(kind: &str, value: Json<'a>) -> Result<Media<'a>, Fault> {
         "video_url" => Ok(Media::at(MediaKind::Video, url()?)),
         "input_audio" => read::audio(value),
         "file" => match value.get("file_data").text() {
-            Some(data) => Ok(Media::file(data, value.get("filename").text())),
+            Some(data) => Ok(Media::file(data, value.get("filename").filled_text())),
             None => Err(read::only_in(Format::Chat, "file_id")),
         },
         "" => Err(Fault::field("messages.content", "must be a string, or a list of typed parts")),

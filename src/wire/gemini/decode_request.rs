@@ -166,7 +166,10 @@ fn content<'a>(part: Json<'a>, dropped: &mut Dropped) -> Result<Option<Content<'
 fn inline(blob: Json<'_>) -> Result<Media<'_>, Fault> {
     let media_type = read::text("inlineData.mimeType", blob.field("mimeType"))?;
     let base64 = signature::standard_base64(read::text("inlineData.data", blob.get("data"))?);
-    Ok(Media { filename: blob.field("displayName").text(), ..Media::inline(media_type, base64) })
+    Ok(Media {
+        filename: blob.field("displayName").filled_text(),
+        ..Media::inline(media_type, base64)
+    })
 }
 
 /// Only Google can read what is in its Files API or in Cloud Storage.

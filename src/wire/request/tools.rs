@@ -98,7 +98,7 @@ struct Names<'a> {
 impl<'a> Names<'a> {
     fn of(tools: &[Tool<'a>]) -> Self {
         let mut names = Self::default();
-        if tools.iter().any(|tool| tool.name.namespace.is_some()) {
+        if tools.iter().any(|tool| must_change(&tool.name)) {
             let plain = tools.iter().filter(|tool| tool.name.namespace.is_none());
             names.taken.extend(plain.map(|tool| tool.name.name.clone()));
         }
@@ -107,18 +107,26 @@ impl<'a> Names<'a> {
 
     /// Makes `name` legal. Returns what it was, if it had to change.
     fn legalize(&mut self, name: &mut ToolName<'a>) -> Option<ToolName<'a>> {
-        if name.namespace.is_none() && is_legal(name.name.raw()) {
+        if !must_change(name) {
             return None;
         }
         let legal = self.changed.entry(name.clone()).or_insert_with(|| {
             let namespace = name.namespace.as_ref().map(Text::decode).unwrap_or_default();
             let between = if namespace.is_empty() || namespace.ends_with("__") { "" } else { "__" };
             let flat = format!("{namespace}{between}{}", name.name.decode());
-            let is_free = is_legal(&flat) && self.taken.insert(Text::escaped(flat.clone()));
-            Text::escaped(if is_free { flat } else { hashed(&flat, namespace.len()) })
+            let others = (namespace.len()..).map(|salt| hashed(&flat, salt));
+            let names = is_legal(&flat).then(|| flat.clone()).into_iter().chain(others);
+            names
+                .map(Text::escaped)
+                .find(|name| self.taken.insert(name.clone()))
+                .unwrap_or_default()
         });
         Some(std::mem::replace(name, legal.clone().into()))
     }
+}
+
+fn must_change(name: &ToolName<'_>) -> bool {
+    name.namespace.is_some() || !is_legal(name.name.raw())
 }
 
 fn is_legal(name: &str) -> bool {
@@ -130,8 +138,8 @@ fn starts_well(name: &str) -> bool {
 }
 
 /// As much of a name as fits, and a hash that tells it from its likes.
-fn hashed(flat: &str, namespace_length: usize) -> String {
-    let hash = xxh3_64(flat.as_bytes()).wrapping_add(namespace_length as u64) as u32;
+fn hashed(flat: &str, salt: usize) -> String {
+    let hash = xxh3_64(flat.as_bytes()).wrapping_add(salt as u64) as u32;
     let letters = flat.bytes().map(|byte| if is_word_byte(byte) { char::from(byte) } else { '_' });
     let lead = (!starts_well(flat)).then_some('_');
     let stem: String = lead.into_iter().chain(letters).take(MAX_NAME - 9).collect();

@@ -181,7 +181,7 @@ fn media<'a>(kind: &str, part: Json<'a>) -> Result<Media<'a>, Fault> {
         }
         "input_file" => {
             let data = read::text("file_data", part.get("file_data").or(part.get("file_url")))?;
-            Ok(Media::file(data, part.get("filename").text()))
+            Ok(Media::file(data, part.get("filename").filled_text()))
         }
         "input_audio" => read::audio(part.get("input_audio")),
         _ => Err(read::only_in(Format::Responses, kind)),

@@ -293,3 +293,18 @@ fn empty_text_beside_a_result_s_image_is_left_out() {
     let sent = send(Anthropic, &body, &to(crate::wire::Format::Responses));
     assert_eq!(sent.body["input"][2]["output"].as_array().map(Vec::len), Some(1));
 }
+
+#[test]
+fn a_changed_name_is_never_that_of_another_tool() {
+    let sent_as = |names: &[&str]| {
+        let tools: Vec<_> = names
+            .iter()
+            .map(|name| json!({"type": "function", "function": {"name": name}}))
+            .collect();
+        let body = json!({"messages": [user("Go")], "tools": tools});
+        send(Chat, &body, &to(Anthropic)).prompt.tools.into_iter().map(|(name, _)| name).collect()
+    };
+    let alone: Vec<String> = sent_as(&["a b"]);
+    let both: Vec<String> = sent_as(&["a b", &alone[0]]);
+    assert!(both[0] != alone[0] && both[1] == alone[0], "{both:?}");
+}

@@ -172,3 +172,11 @@ fn an_empty_last_message_is_no_answer_to_continue() {
     let sent = send(Chat, &body, &Destination { quirks: &quirks, ..to(Anthropic) });
     assert!(!sent.text.contains("cut off"), "{}", sent.text);
 }
+
+#[test]
+fn a_file_with_an_empty_name_is_given_one() {
+    let file = json!({"filename": "", "file_data": "data:application/pdf;base64,AAAA"});
+    let body = json!({"messages": [{"role": "user", "content": [{"type": "file", "file": file}]}]});
+    let sent = send(Chat, &body, &to(crate::wire::Format::Responses));
+    assert_eq!(sent.body["input"][0]["content"][0]["filename"], "document.pdf");
+}
