@@ -61,7 +61,9 @@ impl Destination<'_> {
     }
 
     pub fn takes(&self, seal: &Seal<'_>) -> bool {
-        seal.format == self.format && !self.refuses(seal.data.raw())
+        // One that is still wrapped was damaged on its way back to us.
+        let data = seal.data.raw();
+        seal.format == self.format && !Seal::is_wrapped(data) && !self.refuses(data)
     }
 
     /// Names the model in a body that names another.

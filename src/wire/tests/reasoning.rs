@@ -194,3 +194,12 @@ fn seals_count_toward_the_size_of_a_whole_reply() {
     let read = Replay::new(audience(Chat, false)).attempt(Anthropic, pieces);
     assert_eq!(read, Err(ReplyError::TooLarge));
 }
+
+#[test]
+fn a_damaged_wrapping_never_reaches_a_provider() {
+    let thought = json!({"type": "reasoning", "encrypted_content": "kw.anthro"});
+    let body = json!({"input": [user("Go"), thought, {"role": "assistant", "content": "So"}]});
+    let format = crate::wire::Format::Responses;
+    let sent = send(format, &body, &Destination { answered: Some("far"), ..to(format) });
+    assert!(!sent.body.to_string().contains("kw."), "{}", sent.body);
+}
