@@ -159,9 +159,11 @@ fn write_media(media: &Media<'_>, out: &mut Writer) -> Result<(), Fault> {
         }
         Source::Url(_) => String::new(),
     };
+    let is_url = matches!(media.source, Source::Url(_));
     let kind = match (media.kind, &*media_type) {
-        (MediaKind::Image, "" | "image/jpeg" | "image/png" | "image/gif" | "image/webp") => "image",
-        (MediaKind::Document, "" | "application/pdf") => "document",
+        (MediaKind::Image, "image/jpeg" | "image/png" | "image/gif" | "image/webp") => "image",
+        (MediaKind::Image, _) if is_url => "image",
+        (MediaKind::Document, named) if is_url || named == "application/pdf" => "document",
         (MediaKind::Image, other) => {
             return Err(read::not_in(Format::Anthropic, read::shown(other)));
         }

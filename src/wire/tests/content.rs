@@ -180,3 +180,10 @@ fn a_file_with_an_empty_name_is_given_one() {
     let sent = send(Chat, &body, &to(crate::wire::Format::Responses));
     assert_eq!(sent.body["input"][0]["content"][0]["filename"], "document.pdf");
 }
+
+#[test]
+fn a_file_of_no_type_is_not_taken_for_a_pdf() {
+    let body = json!({"contents": [{"parts": [{"inlineData": {"mimeType": "", "data": "AAAA"}}]}]});
+    let fault = try_send(crate::wire::Format::Gemini, &body, &to(Anthropic)).unwrap_err();
+    assert!(fault.message.contains("document file"), "{fault:?}");
+}
