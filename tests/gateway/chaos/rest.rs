@@ -6,8 +6,6 @@ use std::path::PathBuf;
 use super::Breach;
 use crate::support::Call;
 
-/// What a gateway at rest may keep beyond its start: SQLite's cache, its own, and partly used pages.
-const MEMORY_SLACK_MIB: f64 = 20.0;
 const SLOT_GAUGES: [&str; 3] =
     ["keyweir_requests_in_flight", "keyweir_queue_depth", "keyweir_provider_calls_in_flight"];
 
@@ -48,11 +46,15 @@ impl Held {
         Self { slots: sum(metrics, &SLOT_GAUGES), sockets, memory_mib }
     }
 
-    pub fn beyond(self, earlier: Self) -> Vec<Breach> {
+    pub fn plus_mib(self, more: f64) -> Self {
+        Self { memory_mib: self.memory_mib + more, ..self }
+    }
+
+    pub fn beyond(self, allowed: Self) -> Vec<Breach> {
         let checks = [
             (Breach::Slots, self.slots > 0),
-            (Breach::Sockets, self.sockets > earlier.sockets),
-            (Breach::Memory, self.memory_mib > earlier.memory_mib + MEMORY_SLACK_MIB),
+            (Breach::Sockets, self.sockets > allowed.sockets),
+            (Breach::Memory, self.memory_mib > allowed.memory_mib),
         ];
         checks.into_iter().filter_map(|(breach, is_so)| is_so.then_some(breach)).collect()
     }

@@ -25,6 +25,13 @@ use crate::support::{self, Call, Gateway, PATIENCE, Setup, assert_lacks, wait_fo
 
 const CLIENTS: usize = 48;
 const RELOAD_EVERY: u64 = 500;
+/// What a gateway at rest may keep beyond a cold start: caches, and partly used pages.
+const WARMING_MIB: f64 = 20.0;
+/// In a run of so many requests the gateway is warm half way, and must then grow no more.
+const LONG_RUN: u64 = 500_000;
+const DRIFT_MIB: f64 = 2.0;
+/// How long the allocator takes to give back what is free.
+const SETTLING: Duration = Duration::from_secs(20);
 
 pub struct Options {
     pub seed: u64,
@@ -113,10 +120,14 @@ impl Run {
         let Options { requests, seed, .. } = self.world.options;
         self.note(format!("at the start: {:.1?}", self.at_start));
         self.traffic(0..requests / 2);
-        self.rest("half way", self.at_start);
+        let mut allowed = self.at_start.plus_mib(WARMING_MIB);
+        let half_way = self.rest("half way", allowed);
+        if requests >= LONG_RUN {
+            allowed.memory_mib = allowed.memory_mib.min(half_way.memory_mib + DRIFT_MIB);
+        }
         self.traffic(requests / 2..requests);
         let seconds = self.began.elapsed().as_secs();
-        self.rest("at the end", self.at_start);
+        self.rest("at the end", allowed);
         self.gateway.signal(Signal::SIGTERM);
         assert!(self.gateway.wait_for_exit().success());
         assert_lacks(&self.gateway.log(), "panicked");
@@ -195,6 +206,10 @@ impl Run {
 
     /// Waits until the gateway holds no more than `allowed`.
     fn rest(&self, when: &str, allowed: Held) -> Held {
+        if self.world.options.requests >= LONG_RUN {
+            self.providers.iter().for_each(Provider::hang_up);
+            thread::sleep(SETTLING);
+        }
         let began = Instant::now();
         let held = loop {
             let held = self.held();
@@ -219,7 +234,7 @@ impl Run {
 
     /// Checks the gateway while it is still sent a large request, and then while it is gone.
     pub fn leave_a_mess(&mut self) {
-        let allowed = self.rest("before", Held { memory_mib: f64::INFINITY, ..self.at_start });
+        let before = self.rest("before", self.at_start.plus_mib(f64::INFINITY));
         let mut client = Client::new(self.gateway.address);
         let large = request(&Ticket { padding: 30 << 20, ..Ticket::new(0, 0) });
         let _uploads = [(); 3].map(|()| {
@@ -227,7 +242,7 @@ impl Run {
             connection.get_mut().write_all(&large[..large.len() - 1]).unwrap();
             connection
         });
-        self.check("during uploads", self.held(), allowed);
+        self.check("during uploads", self.held(), before.plus_mib(WARMING_MIB));
         self.gateway.signal(Signal::SIGKILL);
         self.gateway.wait_for_exit();
         let stays = (0..).find(|n| Ticket::new(self.world.options.seed, *n).leaves.is_none());
