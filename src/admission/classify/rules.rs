@@ -6,7 +6,7 @@ use regex_lite::Captures;
 use serde::Deserialize;
 
 use super::report::Report;
-use super::text::number;
+use super::text::{for_one_use, number};
 use crate::config::{Code, ErrorRule, Status};
 
 #[derive(Default, Deserialize)]
@@ -72,8 +72,9 @@ fn fit(rule: &ErrorRule, report: &Report) -> Option<Sizes> {
         return fits.then(Sizes::default);
     }
     rule.message.iter().find_map(|pattern| {
+        let regex = for_one_use(&pattern.0);
         // Testing is much cheaper than capturing, and nearly every test fails.
-        let wording = report.wordings.iter().find(|wording| pattern.0.is_match(wording))?;
-        pattern.0.captures(wording).as_ref().map(Sizes::captured)
+        let wording = report.wordings.iter().find(|wording| regex.is_match(wording))?;
+        regex.captures(wording).as_ref().map(Sizes::captured)
     })
 }

@@ -4,6 +4,12 @@ use std::sync::OnceLock;
 
 use regex_lite::{Captures, Regex};
 
+/// A copy of `regex` for one use, which shares its program. The original would keep each search's
+/// working memory for good, once for every thread, and with it the allocator's pages around it.
+pub fn for_one_use(regex: &Regex) -> Regex {
+    regex.clone()
+}
+
 /// A regular expression that is compiled when it is first used.
 pub struct LazyRegex {
     source: &'static str,
@@ -18,7 +24,7 @@ impl LazyRegex {
     pub fn captures<'t>(&self, text: &'t str) -> Option<Captures<'t>> {
         let compiled = self.compiled.get_or_init(|| Regex::new(self.source).ok());
         debug_assert!(compiled.is_some(), "`{}` does not compile", self.source);
-        compiled.as_ref()?.captures(text)
+        for_one_use(compiled.as_ref()?).captures(text)
     }
 
     /// The text of the first group that took part in the first match.

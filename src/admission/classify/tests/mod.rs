@@ -127,6 +127,18 @@ fn a_providers_own_rules_come_first() {
 }
 
 #[test]
+fn judging_a_reply_keeps_no_memory() {
+    let rules = r#"errors = [{ means = "context_overflow", message = 'only (?<limit>\d+) fit' }]"#;
+    let judge_all =
+        |provider: &Provider| labelled(REPLIES).for_each(|(reply, _)| drop(judge(provider, reply)));
+    // The built-in rules are compiled when they are first needed.
+    judge_all(&custom(rules));
+    let provider = custom(rules);
+    let on_another_thread = move || allocation_counter::measure(|| judge_all(&provider));
+    assert_eq!(std::thread::spawn(on_another_thread).join().unwrap().bytes_current, 0);
+}
+
+#[test]
 fn a_preset_brings_its_rules_and_the_users_go_before_them() {
     let no_route = r#"404 {"error":{"message":"No endpoints found that support image input"}}"#;
     assert_eq!(label(judge(&custom(""), no_route).verdict), "no model");
