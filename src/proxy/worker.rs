@@ -61,7 +61,7 @@ impl Worker {
         let warmer = launcher.clone();
         let warm = move |config| warm_all(upstream.clone(), warmer.clone(), config);
         runtime.spawn(with_each_config(live, warm));
-        runtime.spawn(return_memory());
+        runtime.spawn(return_memory(gateway.clone()));
         let worker = Arc::new(Self {
             runtime: runtime.handle().clone(),
             gateway: gateway.clone(),
@@ -126,11 +126,11 @@ impl Worker {
 }
 
 /// The allocator gives a thread's freed memory back only when that thread calls it, so an idle
-/// worker would keep all that its busiest moment took.
-async fn return_memory() {
+/// worker would keep all that its busiest moment took. Between requests its spare pages go too.
+async fn return_memory(gateway: Arc<Gateway>) {
     loop {
         tokio::time::sleep(Duration::from_secs(2)).await;
-        mimalloc::collect(false);
+        mimalloc::collect(gateway.in_flight() == 0);
     }
 }
 

@@ -68,6 +68,8 @@ impl Store {
             loop {
                 let order = given.recv_timeout(PERIOD);
                 writer.flush();
+                // Or this thread would keep the pages of its largest batch.
+                mimalloc::collect(false);
                 match order {
                     Ok(Order::Flush(done)) => drop(done),
                     Err(RecvTimeoutError::Timeout) => {}
