@@ -4,8 +4,8 @@ use std::sync::OnceLock;
 
 use regex_lite::{Captures, Regex};
 
-/// A copy of `regex` for one use, which shares its program. The original would keep each search's
-/// working memory for good, once for every thread, and with it the allocator's pages around it.
+/// A copy of `regex` for one use, which shares its program. The original would keep a search's
+/// working memory for good, and with it the allocator's pages around it.
 pub fn for_one_use(regex: &Regex) -> Regex {
     regex.clone()
 }
