@@ -134,8 +134,7 @@ fn judging_a_reply_keeps_no_memory() {
     // The built-in rules are compiled when they are first needed.
     judge_all(&custom(rules));
     let provider = custom(rules);
-    let on_another_thread = move || allocation_counter::measure(|| judge_all(&provider));
-    assert_eq!(std::thread::spawn(on_another_thread).join().unwrap().bytes_current, 0);
+    assert_eq!(allocation_counter::measure(|| judge_all(&provider)).bytes_current, 0);
 }
 
 #[test]
