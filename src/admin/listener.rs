@@ -53,6 +53,7 @@ impl Admin {
         listening.add_tcp(&address);
         let mut fds = Fds::new();
         fds.add(address, listener.into_raw_fd());
+        runtime.spawn(return_memory());
         let run = move || {
             runtime.block_on(async {
                 listening.start_service(Some(Arc::new(fds.into())), shutdown, 1).await;
@@ -60,6 +61,14 @@ impl Admin {
             });
         };
         std::thread::Builder::new().name("admin".into()).spawn(run).map(drop)
+    }
+}
+
+/// The allocator keeps this thread's spare pages until the thread itself gives them back.
+async fn return_memory() {
+    loop {
+        tokio::time::sleep(Duration::from_secs(15)).await;
+        mimalloc::collect(true);
     }
 }
 

@@ -65,11 +65,12 @@ impl Store {
         let identity = identity(&path)?;
         let mut writer = Writer { connection, path, identity, tables, failing: false };
         let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
+            let mut was_busy = false;
             loop {
                 let order = given.recv_timeout(PERIOD);
-                writer.flush();
-                // Or this thread would keep the pages of its largest batch.
-                mimalloc::collect(false);
+                let is_busy = writer.flush();
+                writer.return_memory(was_busy && !is_busy);
+                was_busy = is_busy;
                 match order {
                     Ok(Order::Flush(done)) => drop(done),
                     Err(RecvTimeoutError::Timeout) => {}
@@ -77,7 +78,7 @@ impl Store {
                 }
             }
             // Another process may have had the file for too long.
-            (0..LAST_TRIES).for_each(|_| writer.flush());
+            (0..LAST_TRIES).for_each(|_| _ = writer.flush());
         })?;
         Ok(Self { orders, thread: Some(thread) })
     }
@@ -105,11 +106,12 @@ struct Writer {
 }
 
 impl Writer {
-    fn flush(&mut self) {
+    /// Says whether anything waited.
+    fn flush(&mut self) -> bool {
         let waiting =
             self.tables.iter_mut().map(|table| usize::from(table.gather())).sum::<usize>();
         if waiting == 0 {
-            return;
+            return false;
         }
         let written = self.write();
         if let Err(error) = &written {
@@ -124,6 +126,16 @@ impl Writer {
             _ => {}
         }
         self.failing = written.is_err();
+        true
+    }
+
+    /// Or this thread would keep the pages of its largest batch. In a lull SQLite's cache and the
+    /// spare pages go too.
+    fn return_memory(&self, lull_begins: bool) {
+        if lull_begins {
+            _ = self.connection.release_memory();
+        }
+        mimalloc::collect(lull_begins);
     }
 
     fn write(&mut self) -> rusqlite::Result<()> {

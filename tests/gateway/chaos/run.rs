@@ -30,8 +30,8 @@ const WARMING_MIB: f64 = 20.0;
 /// In a run of so many requests the gateway is warm half way, and must then grow no more.
 const LONG_RUN: u64 = 500_000;
 const DRIFT_MIB: f64 = 2.0;
-/// How long the allocator takes to give back what is free.
-const SETTLING: Duration = Duration::from_secs(20);
+/// Pingora keeps a timer for up to a minute, and then the allocator must give its memory back.
+const SETTLING: Duration = Duration::from_secs(70);
 
 pub struct Options {
     pub seed: u64,
