@@ -14,6 +14,8 @@ pub const NAME: &str = "keyweir.db";
 const APPLICATION_ID: u32 = 0x6b77_6972;
 /// How long to wait for another gateway that is writing to the same file.
 const BUSY: Duration = Duration::from_secs(3);
+/// A writer mostly appends, so a larger cache would fill with pages that it never reads again.
+const CACHE_KIB: i32 = 256;
 const KEEP_LOG: DbConfig = DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 
 /// A file's schema version is how many of these it has had. Add to the end, and change none.
@@ -101,6 +103,7 @@ pub(super) fn open(path: &Path) -> Result<Connection, Problem> {
     use_write_ahead_log(&connection)?;
     // With that log, this loses nothing when the process dies, and saves a sync for each write.
     connection.pragma_update(None, "synchronous", "NORMAL")?;
+    connection.pragma_update(None, "cache_size", -CACHE_KIB)?;
     Ok(connection)
 }
 

@@ -69,7 +69,9 @@ impl Store {
             loop {
                 let order = given.recv_timeout(PERIOD);
                 let is_busy = writer.flush();
-                writer.return_memory(was_busy && !is_busy);
+                // Or this thread would keep the pages of its largest batch. As a lull begins, its
+                // spare pages go too.
+                mimalloc::collect(was_busy && !is_busy);
                 was_busy = is_busy;
                 match order {
                     Ok(Order::Flush(done)) => drop(done),
@@ -127,15 +129,6 @@ impl Writer {
         }
         self.failing = written.is_err();
         true
-    }
-
-    /// Or this thread would keep the pages of its largest batch. In a lull SQLite's cache and the
-    /// spare pages go too.
-    fn return_memory(&self, lull_begins: bool) {
-        if lull_begins {
-            _ = self.connection.release_memory();
-        }
-        mimalloc::collect(lull_begins);
     }
 
     fn write(&mut self) -> rusqlite::Result<()> {
