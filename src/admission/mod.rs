@@ -16,7 +16,7 @@ mod time;
 mod verdict;
 
 pub use block::{Block, Cause, Level, Refusal, Source};
-pub use classify::{classify, read_quotas, scrub};
+pub use classify::{classify, prepare_rules, read_quotas, scrub};
 pub use gate::{Lease, Place};
 pub use limits::Window;
 pub use overlap::ProviderNews;

@@ -11,7 +11,7 @@ use super::signals::{Event, Signals};
 use super::sockets::{Socket, Sockets};
 use super::succession::{Member, Respawner, Role};
 use super::{Outcome, find_data, load, log, notify, say, warn};
-use crate::admission::{Admission, Clock, Peers, SystemClock};
+use crate::admission::{Admission, Clock, Peers, SystemClock, prepare_rules};
 use crate::clients::Keys;
 use crate::config::{Config, Live, Source};
 use crate::fleet::{Enrolment, Fleet};
@@ -62,6 +62,7 @@ fn run(
     let sockets = Sockets::bind(&config, inherited)?;
     // Each stream takes two descriptors, and the usual soft limit is 1,024.
     _ = rlimit::increase_nofile_limit(u64::MAX);
+    prepare_rules();
 
     let signals = Signals::new();
     let respawner = Respawner::new(&source, signals.sender.clone());

@@ -26,6 +26,7 @@ use crate::config::{Key, Provider};
 use report::Report;
 
 pub use quota::read_quotas;
+pub use rules::prepare_rules;
 pub use scrub::scrub;
 
 /// Judges a failed reply.

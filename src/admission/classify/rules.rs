@@ -16,12 +16,17 @@ struct BuiltIn {
     errors: Vec<ErrorRule>,
 }
 
-/// Read and compiled at the first error, so that start-up doesn't pay for it.
 static BUILT_IN: LazyLock<BuiltIn> = LazyLock::new(|| {
     let parsed = toml::from_str(include_str!("../../../conf/errors.toml"));
     debug_assert!(parsed.is_ok(), "conf/errors.toml: {:?}", parsed.as_ref().err());
     parsed.unwrap_or_default()
 });
+
+/// Compiles the built-in rules now. Left to the first error, that would hold up a worker, and
+/// scatter them over pages that its requests could then never give back.
+pub fn prepare_rules() {
+    LazyLock::force(&BUILT_IN);
+}
 
 /// The token counts that an error states.
 #[derive(Clone, Copy, Debug, Default)]
