@@ -25,6 +25,8 @@ mod config;
 
 mod wire;
 
+mod heap;
+
 pub use cli::run;
 
 /// What the benchmarks measure. It is no part of the crate's interface.

@@ -8,20 +8,27 @@ use super::message::{Answer, Reply};
 use super::{Admin, Status};
 use crate::admission::{HoldCause, Membership, ProviderStatus, Standing, State};
 use crate::config::Config;
+use crate::heap;
 
 const QUOTA_LABELS: &[&str] = &["provider", "key", "model", "unit", "window"];
 
 impl Admin {
     pub(super) fn metrics(&self, config: &Config) -> Answer {
-        let gauges = render(&self.status(config)).map_err(|error| Reply::error(500, error))?;
+        // First, so that the scrape's own memory is left out.
+        let heap_bytes = heap::in_use();
+        let gauges = render(&self.status(config), heap_bytes);
+        let gauges = gauges.map_err(|error| Reply::error(500, error))?;
         let text = self.gateway.ledger.metrics() + &gauges;
         Ok(Reply::new("text/plain; version=0.0.4; charset=utf-8", text))
     }
 }
 
-fn render(status: &Status) -> Result<String> {
+fn render(status: &Status, heap_bytes: Option<u64>) -> Result<String> {
     let gauges = Gauges(Registry::new_custom(Some("keyweir".into()), None)?);
     gauges.of_gateway(status)?;
+    if let Some(bytes) = heap_bytes {
+        gauges.add("heap_bytes", "Memory that is allocated and not freed.", &[])?(&[], bytes);
+    }
     status.fleet.iter().try_for_each(|fleet| gauges.of_fleet(fleet))?;
     gauges.of_providers(&status.providers)?;
     gauges.of_keys(&status.providers)?;

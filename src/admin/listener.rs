@@ -21,6 +21,7 @@ use tokio::time::timeout;
 use super::Admin;
 use super::message::{Reply, Request};
 use crate::clients::{Failures, client_address};
+use crate::heap;
 
 const MOST_CONNECTIONS: usize = 256;
 /// How many requests are worked on at once. A slow query holds up neither the others nor traffic.
@@ -49,11 +50,12 @@ impl Admin {
         let address = self.address.to_string();
         let room = Semaphore::new(MOST_CONNECTIONS);
         let app = App { admin: Arc::new(self), failures: Failures::default(), room };
+        let watched = app.admin.clone();
+        runtime.spawn(heap::keep_tidy(move || (watched.gateway.in_flight)() == 0));
         let mut listening = listening::Service::new("admin".into(), app);
         listening.add_tcp(&address);
         let mut fds = Fds::new();
         fds.add(address, listener.into_raw_fd());
-        runtime.spawn(return_memory());
         let run = move || {
             runtime.block_on(async {
                 listening.start_service(Some(Arc::new(fds.into())), shutdown, 1).await;
@@ -61,14 +63,6 @@ impl Admin {
             });
         };
         std::thread::Builder::new().name("admin".into()).spawn(run).map(drop)
-    }
-}
-
-/// The allocator keeps this thread's spare pages until the thread itself gives them back.
-async fn return_memory() {
-    loop {
-        tokio::time::sleep(Duration::from_secs(15)).await;
-        mimalloc::collect(true);
     }
 }
 

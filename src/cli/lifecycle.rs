@@ -15,6 +15,7 @@ use crate::admin::{Admin, Parts};
 use crate::admission::Admission;
 use crate::clients::Keys;
 use crate::config::Live;
+use crate::heap;
 use crate::ledger::Ledger;
 use crate::providers::Upstream;
 use crate::proxy::{Gateway, Service};
@@ -82,7 +83,9 @@ impl Running {
         notify::ready();
         let mut drain: Option<Drain> = None;
         loop {
-            match (signals.next(drain.as_ref().map(|_| DRAIN_CHECK)), &mut member) {
+            heap::tidy(false);
+            let patience = if drain.is_some() { DRAIN_CHECK } else { heap::TIDY_INTERVAL };
+            match (signals.next(patience), &mut member) {
                 (Some(Event::Interrupt), _) => break,
                 (Some(Event::Drain), member) if drain.is_none() => {
                     member.iter().for_each(|member| member.presence.note_stopping());

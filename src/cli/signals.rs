@@ -64,11 +64,7 @@ impl Signals {
         thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(run)).map(drop)
     }
 
-    /// Waits for ever without a `patience`.
-    pub fn next(&self, patience: Option<Duration>) -> Option<Event> {
-        match patience {
-            Some(patience) => self.events.recv_timeout(patience).ok(),
-            None => self.events.recv().ok(),
-        }
+    pub fn next(&self, patience: Duration) -> Option<Event> {
+        self.events.recv_timeout(patience).ok()
     }
 }

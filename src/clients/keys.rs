@@ -16,6 +16,7 @@ use super::saver::Saver;
 use super::shared_keys::Heard;
 use crate::admission::{Admission, Time};
 use crate::config::{Client, Config};
+use crate::heap;
 use crate::store::{KeyChanges, KeyFile, KeyRow, StoreError, Table};
 use crate::wire::{Fault, FaultKind};
 
@@ -225,5 +226,6 @@ fn follow(keys: &Weak<Keys>, mut failing: bool) {
             tracing::warn!("{error}. Until then, client keys stay as they were last read");
         }
         failing = looked.is_err();
+        heap::tidy(false);
     }
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::{ConfigError, Place};
 use super::{Config, Inputs, Server, Source};
+use crate::heap;
 
 /// How often the files are looked at. A change must last from one look to the next.
 const LOOK_INTERVAL: Duration = Duration::from_millis(150);
@@ -147,6 +148,7 @@ fn keep_looking(live: &Weak<Live>) {
             live.reload();
         }
         drop(live);
+        heap::tidy(false);
         thread::sleep(pause);
     }
 }

@@ -28,6 +28,7 @@ use crate::admission::{
     Answer, ClaimId, Clock, Count, Follower, Membership, News, Part, Peers, Sums, Tally, Time,
 };
 use crate::config::{Config, Live};
+use crate::heap;
 
 /// In `data_dir`: the last known number of gateways.
 const SIZE_FILE: &str = "fleet-size";
@@ -79,6 +80,7 @@ impl Fleet {
         let (fleet, size_file) = (self.clone(), live.current().server.data_dir.join(SIZE_FILE));
         let driver =
             Driver { fleet, live, followers, size_file, first_attempt: Some(first_attempt) };
+        runtime.spawn(heap::keep_tidy(|| false));
         thread::Builder::new().name("fleet".into()).spawn(move || {
             runtime.block_on(driver.run());
             drop(running);

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 use std::time::Duration;
-use std::{future, io, thread};
+use std::{io, thread};
 
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::config::{Config, Live};
+use crate::heap;
 
 const LAST_MOMENT: Duration = Duration::from_secs(5);
 
@@ -24,7 +25,7 @@ impl Background {
     pub fn start(live: Arc<Live>, retired: watch::Receiver<bool>) -> io::Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let handle = runtime.handle().clone();
-        let run = move || runtime.block_on(future::pending::<()>());
+        let run = move || runtime.block_on(heap::keep_tidy(|| false));
         thread::Builder::new().name("background".into()).spawn(run)?;
         Ok(Self { runtime: handle, live, retired })
     }

@@ -5,7 +5,6 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 use std::{io, thread};
 
 use pingora::apps::{HttpServerApp, ServerApp};
@@ -24,6 +23,7 @@ use super::phases::Phases;
 use super::subrequest::Launcher;
 use super::warm::warm_all;
 use crate::config::Config;
+use crate::heap;
 use crate::providers::{ADDRESS_TRIES, with_each_config};
 
 /// With HTTP/2's default of 64 KiB, a prompt of a megabyte would take sixteen round trips.
@@ -61,7 +61,8 @@ impl Worker {
         let warmer = launcher.clone();
         let warm = move |config| warm_all(upstream.clone(), warmer.clone(), config);
         runtime.spawn(with_each_config(live, warm));
-        runtime.spawn(return_memory(gateway.clone()));
+        let watched = gateway.clone();
+        runtime.spawn(heap::keep_tidy(move || watched.in_flight() == 0));
         let worker = Arc::new(Self {
             runtime: runtime.handle().clone(),
             gateway: gateway.clone(),
@@ -122,15 +123,6 @@ impl Worker {
     /// Drops all that still runs.
     pub fn end(&self) {
         self.end.notify_one();
-    }
-}
-
-/// The allocator gives a thread's freed memory back only when that thread calls it, so an idle
-/// worker would keep all that its busiest moment took. Between requests its spare pages go too.
-async fn return_memory(gateway: Arc<Gateway>) {
-    loop {
-        tokio::time::sleep(Duration::from_secs(2)).await;
-        mimalloc::collect(gateway.in_flight() == 0);
     }
 }
 

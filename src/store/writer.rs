@@ -8,6 +8,7 @@ use std::time::Duration;
 use rusqlite::{Connection, Transaction, TransactionBehavior, ffi};
 
 use super::file::identity;
+use crate::heap;
 
 /// About this much is lost when the process is killed.
 const PERIOD: Duration = Duration::from_millis(400);
@@ -69,9 +70,7 @@ impl Store {
             loop {
                 let order = given.recv_timeout(PERIOD);
                 let is_busy = writer.flush();
-                // Or this thread would keep the pages of its largest batch. As a lull begins, its
-                // spare pages go too.
-                mimalloc::collect(was_busy && !is_busy);
+                heap::tidy(was_busy && !is_busy);
                 was_busy = is_busy;
                 match order {
                     Ok(Order::Flush(done)) => drop(done),
