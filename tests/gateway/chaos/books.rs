@@ -17,13 +17,15 @@ pub enum Breach {
     Ledger,
     Slots,
     Sockets,
-    Memory,
+    /// Memory that is allocated and not freed.
+    Heap,
+    Resident,
 }
 
 impl Breach {
-    pub const ALL: [Self; 8] = {
+    pub const ALL: [Self; 9] = {
         use Breach::*;
-        [Malformed, WrongAnswer, OthersBytes, Cap, Ledger, Slots, Sockets, Memory]
+        [Malformed, WrongAnswer, OthersBytes, Cap, Ledger, Slots, Sockets, Heap, Resident]
     };
 }
 

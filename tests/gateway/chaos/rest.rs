@@ -9,13 +9,21 @@ use crate::support::Call;
 const SLOT_GAUGES: [&str; 3] =
     ["keyweir_requests_in_flight", "keyweir_queue_depth", "keyweir_provider_calls_in_flight"];
 
-/// Where there is no `/proc`, only the slots are known.
+/// Where there is no `/proc`, only the slots and the heap are known.
 #[derive(Clone, Copy, Debug)]
 pub struct Held {
     pub slots: u64,
     pub sockets: usize,
+    pub heap_kib: u64,
     /// Without the pages of the binary itself.
-    pub memory_mib: f64,
+    pub resident_kib: u64,
+}
+
+/// By how much memory may grow.
+#[derive(Clone, Copy)]
+pub struct Growth {
+    pub heap_kib: u64,
+    pub resident_kib: u64,
 }
 
 /// The sum of the metrics that have one of these names.
@@ -42,19 +50,28 @@ impl Held {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
         let kib =
             status.split_once("RssAnon:").and_then(|(_, rest)| rest.split_whitespace().next());
-        let memory_mib = kib.map_or(0.0, |kib| kib.parse::<f64>().unwrap() / 1024.0);
-        Self { slots: sum(metrics, &SLOT_GAUGES), sockets, memory_mib }
+        let resident_kib = kib.map_or(0, |kib| kib.parse().unwrap());
+        let heap_kib = sum(metrics, &["keyweir_heap_bytes"]) >> 10;
+        Self { slots: sum(metrics, &SLOT_GAUGES), sockets, heap_kib, resident_kib }
     }
 
-    pub fn plus_mib(self, more: f64) -> Self {
-        Self { memory_mib: self.memory_mib + more, ..self }
+    pub fn plus(self, more: Growth) -> Self {
+        let heap_kib = self.heap_kib + more.heap_kib;
+        Self { heap_kib, resident_kib: self.resident_kib + more.resident_kib, ..self }
+    }
+
+    /// With no more memory than `other`.
+    pub fn within(self, other: Self) -> Self {
+        let heap_kib = self.heap_kib.min(other.heap_kib);
+        Self { heap_kib, resident_kib: self.resident_kib.min(other.resident_kib), ..self }
     }
 
     pub fn beyond(self, allowed: Self) -> Vec<Breach> {
         let checks = [
             (Breach::Slots, self.slots > 0),
             (Breach::Sockets, self.sockets > allowed.sockets),
-            (Breach::Memory, self.memory_mib > allowed.memory_mib),
+            (Breach::Heap, self.heap_kib > allowed.heap_kib),
+            (Breach::Resident, self.resident_kib > allowed.resident_kib),
         ];
         checks.into_iter().filter_map(|(breach, is_so)| is_so.then_some(breach)).collect()
     }

@@ -18,18 +18,20 @@ use super::caps::{Calls, Caps};
 use super::client::{Client, request};
 use super::judge::judge;
 use super::provider::Provider;
-use super::rest::{Held, sum};
+use super::rest::{Growth, Held, sum};
 use super::ticket::Ticket;
 use super::{Breach, Format, config};
 use crate::support::{self, Call, Gateway, PATIENCE, Setup, assert_lacks, wait_for};
 
 const CLIENTS: usize = 48;
 const RELOAD_EVERY: u64 = 500;
-/// What a gateway at rest may keep beyond a cold start: caches, and partly used pages.
-const WARMING_MIB: f64 = 20.0;
+/// What a gateway at rest may keep beyond a cold start: counters, caches, and partly used pages.
+const WARMING: Growth = Growth { heap_kib: 1 << 10, resident_kib: 20 << 10 };
+/// A short run doesn't wait for Pingora's timers, which are more the longer its traffic took.
+const TIMERS: Growth = Growth { heap_kib: 1 << 10, resident_kib: 0 };
 /// In a run of so many requests the gateway is warm half way, and must then grow no more.
 const LONG_RUN: u64 = 500_000;
-const DRIFT_MIB: f64 = 2.0;
+const DRIFT: Growth = Growth { heap_kib: 256, resident_kib: 2 << 10 };
 /// Pingora keeps a timer for up to a minute, and then the allocator must give its memory back.
 const SETTLING: Duration = Duration::from_secs(70);
 
@@ -118,12 +120,15 @@ impl Run {
 
     pub fn all(&mut self) {
         let Options { requests, seed, .. } = self.world.options;
-        self.note(format!("at the start: {:.1?}", self.at_start));
+        self.note(format!("at the start: {:?}", self.at_start));
         self.traffic(0..requests / 2);
-        let mut allowed = self.at_start.plus_mib(WARMING_MIB);
+        let mut allowed = self.at_start.plus(WARMING);
+        if requests < LONG_RUN {
+            allowed = allowed.plus(TIMERS);
+        }
         let half_way = self.rest("half way", allowed);
         if requests >= LONG_RUN {
-            allowed.memory_mib = allowed.memory_mib.min(half_way.memory_mib + DRIFT_MIB);
+            allowed = allowed.within(half_way.plus(DRIFT));
         }
         self.traffic(requests / 2..requests);
         let seconds = self.began.elapsed().as_secs();
@@ -226,15 +231,16 @@ impl Run {
     }
 
     fn check(&self, when: &str, held: Held, allowed: Held) {
-        self.note(format!("{when}: {held:.1?}"));
+        self.note(format!("{when}: {held:?}"));
         for breach in held.beyond(allowed) {
-            self.world.books.lock().breach(breach, format!("{when}, beyond {allowed:.1?}"));
+            self.world.books.lock().breach(breach, format!("{when}, beyond {allowed:?}"));
         }
     }
 
     /// Checks the gateway while it is still sent a large request, and then while it is gone.
     pub fn leave_a_mess(&mut self) {
-        let before = self.rest("before", self.at_start.plus_mib(f64::INFINITY));
+        let any_memory = Held { heap_kib: u64::MAX, resident_kib: u64::MAX, ..self.at_start };
+        let before = self.rest("before", any_memory);
         let mut client = Client::new(self.gateway.address);
         let large = request(&Ticket { padding: 30 << 20, ..Ticket::new(0, 0) });
         let _uploads = [(); 3].map(|()| {
@@ -242,7 +248,7 @@ impl Run {
             connection.get_mut().write_all(&large[..large.len() - 1]).unwrap();
             connection
         });
-        self.check("during uploads", self.held(), before.plus_mib(WARMING_MIB));
+        self.check("during uploads", self.held(), before.plus(WARMING));
         self.gateway.signal(Signal::SIGKILL);
         self.gateway.wait_for_exit();
         let stays = (0..).find(|n| Ticket::new(self.world.options.seed, *n).leaves.is_none());
