@@ -26,9 +26,8 @@ pub struct Growth {
     pub resident_kib: u64,
 }
 
-/// The sum of the metrics that have one of these names.
-pub fn sum(metrics: &Call, names: &[&str]) -> u64 {
-    let text = metrics.send().body;
+/// The sum of the metrics in a scrape that have one of these names.
+pub fn sum(text: &str, names: &[&str]) -> u64 {
     let lines = text.lines().filter(|line| names.iter().any(|name| line.starts_with(name)));
     let values: Vec<u64> =
         lines.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
@@ -51,8 +50,9 @@ impl Held {
         let kib =
             status.split_once("RssAnon:").and_then(|(_, rest)| rest.split_whitespace().next());
         let resident_kib = kib.map_or(0, |kib| kib.parse().unwrap());
-        let heap_kib = sum(metrics, &["keyweir_heap_bytes"]) >> 10;
-        Self { slots: sum(metrics, &SLOT_GAUGES), sockets, heap_kib, resident_kib }
+        let scrape = metrics.send().body;
+        let heap_kib = sum(&scrape, &["keyweir_heap_bytes"]) >> 10;
+        Self { slots: sum(&scrape, &SLOT_GAUGES), sockets, heap_kib, resident_kib }
     }
 
     pub fn plus(self, more: Growth) -> Self {

@@ -196,11 +196,12 @@ impl Run {
             self.reloads.is_multiple_of(3).then(|| (format!("{text}\nnonsense = 1"), "failure"));
         for (text, result) in faulty.into_iter().chain([(text, "success")]) {
             let name = format!("keyweir_config_reloads_total{{result=\"{result}\"}}");
-            let (before, setup) = (sum(&self.metrics, &[&name]), &self.gateway.setup);
+            let count = || sum(&self.metrics.send().body, &[&name]);
+            let (before, setup) = (count(), &self.gateway.setup);
             setup.file("next.toml", &text);
             fs::rename(setup.path("next.toml"), setup.path("keyweir.toml")).unwrap();
             self.gateway.signal(Signal::SIGHUP);
-            wait_for("the reload", || (sum(&self.metrics, &[&name]) > before).then_some(()));
+            wait_for("the reload", || (count() > before).then_some(()));
             self.world.books.lock().count("reloads", result);
         }
     }
