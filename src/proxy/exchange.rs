@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
 use bytes::Bytes;
@@ -16,7 +17,7 @@ use super::Gateway;
 use super::attempt::{Attempt, End, Outcome};
 use super::capture::Message;
 use super::order::{Order, Purpose};
-use super::record::{Served, Tally};
+use super::record::{Served, Tally, cut_off};
 use crate::admission::{Failure, Time, Verdict};
 use crate::clients::Pass;
 use crate::config::Key;
@@ -135,6 +136,11 @@ impl Exchange {
             };
             self.tally.queued = self.journey.queued(now);
             match step {
+                // Asked with the lease in hand, as the cut may be what freed it.
+                Step::Go(_) if self.gateway.is_cut.load(Relaxed) => {
+                    self.ending = Some(Ending::Failed(cut_off().into()));
+                    return Err(stop());
+                }
                 Step::Go(go) => self.begin(go, now),
                 Step::Wait(until) => return Ok(Some(until.since(now))),
                 Step::Refuse(fault) => {

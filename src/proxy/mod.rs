@@ -56,6 +56,8 @@ pub struct Gateway {
     in_flight: AtomicUsize,
     /// The process has been told to stop, and no other has its sockets.
     stopping: AtomicBool,
+    /// The requests that still run are being cut off, so no attempt may begin.
+    is_cut: AtomicBool,
 }
 
 impl Gateway {
@@ -80,6 +82,7 @@ impl Gateway {
             recorder,
             in_flight,
             stopping: AtomicBool::new(false),
+            is_cut: AtomicBool::new(false),
         })
     }
 

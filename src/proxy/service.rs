@@ -53,6 +53,8 @@ impl Service {
 
     /// Has the requests that still run end in an error.
     pub fn cut(&self) {
+        // First, as the room that one worker gives up would go to the waiters of the next.
+        self.gateway.is_cut.store(true, Relaxed);
         self.workers.iter().for_each(|worker| worker.cut());
     }
 

@@ -132,7 +132,7 @@ impl<'a, 's> Supervisor<'a, 's> {
         let Self { gateway, exchange, client, next_ping, .. } = self;
         let mut departure = pin!(client.departure());
         poll_fn(|cx| {
-            // First, or a waiter would take the room that the others give up as they are cut off.
+            // First, or a stream that always has output would never get to it.
             if cut.as_mut().poll(cx).is_ready() {
                 return Poll::Ready(Turn::Cut);
             }

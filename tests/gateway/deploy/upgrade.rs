@@ -198,3 +198,25 @@ fn a_request_that_is_cut_off_gets_an_error_and_a_row() {
         assert!(signal == Signal::SIGINT || waited["queued_ms"].as_u64() >= Some(100), "{waited}");
     });
 }
+
+/// The workers are cut off one after another, and the first has the slot.
+#[test]
+fn the_slot_of_a_request_that_is_cut_off_goes_to_no_waiter() {
+    const WAITERS: usize = 31;
+    let (provider, [_]) = holding();
+    let mut gateway = Setup::new(&[&provider])
+        .with(&format!("server.threads = {}", WAITERS + 1))
+        .with("providers.a.limits.max_concurrent = 1")
+        .start();
+    let _stream = hold(&gateway.ask(Chat), 0);
+    let waiters = [(); WAITERS].map(|()| gateway.ask(Chat).start());
+    wait_until_queued(&gateway, WAITERS as u64);
+    gateway.signal(Signal::SIGINT);
+    for mut waiter in waiters {
+        assert_contains(&waiter.finish().error(503), "the gateway stopped");
+    }
+    assert!(gateway.wait_for_exit().success());
+    let rows = ledger(&gateway);
+    let attempts: u64 = rows.iter().map(|row| row["attempts"].as_u64().unwrap()).sum();
+    assert_eq!((rows.len(), attempts, provider.count()), (WAITERS + 1, 1, 1));
+}
