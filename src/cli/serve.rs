@@ -12,7 +12,7 @@ use super::sockets::{Socket, Sockets};
 use super::succession::{Member, Respawner, Role};
 use super::{Outcome, find_data, load, log, notify, say, warn};
 use crate::admission::{Admission, Clock, Peers, SystemClock, prepare_rules};
-use crate::clients::Keys;
+use crate::clients::{Keys, Watcher};
 use crate::config::{Config, Live, Source};
 use crate::fleet::{Enrolment, Fleet};
 use crate::handover::{Counts, Folder, Leader};
@@ -72,7 +72,7 @@ fn run(
     let admission = Admission::new(clock.clone());
     let keys = Keys::new(&config.server.data_dir, admission.clone());
     keys.configure(&config);
-    keys.watch()?;
+    let _watcher = Watcher::start(keys.clone())?;
     let ledger = Ledger::new(&config.server.data_dir)?;
     let tables = vec![keys.table(), ledger.table(live.clone(), clock.clone())];
     let store = match store::open(&config.server.data_dir, &admission, tables) {

@@ -2,11 +2,9 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Weak};
-use std::time::Duration;
-use std::{io, thread};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -16,11 +14,8 @@ use super::saver::Saver;
 use super::shared_keys::Heard;
 use crate::admission::{Admission, Time};
 use crate::config::{Client, Config};
-use crate::heap;
 use crate::store::{KeyChanges, KeyFile, KeyRow, StoreError, Table};
 use crate::wire::{Fault, FaultKind};
-
-const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// By the SHA-256 of their key.
 type Holders = HashMap<[u8; 32], Arc<Holder>>;
@@ -200,32 +195,5 @@ impl Keys {
     /// What the store's writer is to save: each client's last use, spend and counts.
     pub fn table(&self) -> Box<dyn Table> {
         Box::new(Saver::new(self.accounts.clone(), self.admission.clone()))
-    }
-
-    /// Reads the file, and starts a thread that follows its changes until `self` is dropped.
-    pub fn watch(self: &Arc<Self>) -> io::Result<()> {
-        let first = self.refresh().inspect_err(|error| {
-            tracing::error!(
-                "{error}. It may hold client keys, so until it can be read, callers get 503, \
-                 except for those in [clients] that have no budget"
-            )
-        });
-        let keys = Arc::downgrade(self);
-        thread::Builder::new().name("keys".into()).spawn(move || follow(&keys, first.is_err()))?;
-        Ok(())
-    }
-}
-
-fn follow(keys: &Weak<Keys>, mut failing: bool) {
-    loop {
-        thread::sleep(LOOK_INTERVAL);
-        let Some(keys) = keys.upgrade() else { return };
-        let looked = keys.catch_up(&mut keys.file.lock(), false);
-        let looked = looked.and(keys.adopt_keys());
-        if let (Err(error), false) = (&looked, failing) {
-            tracing::warn!("{error}. Until then, client keys stay as they were last read");
-        }
-        failing = looked.is_err();
-        heap::tidy(false);
     }
 }

@@ -16,6 +16,7 @@ mod saver;
 mod shared_books;
 mod shared_keys;
 mod spend;
+mod watcher;
 
 pub use caller::Caller;
 pub use failures::Failures;
@@ -25,3 +26,4 @@ pub use keys::Keys;
 pub use manage::{KeyError, KeyInfo, KeySpec};
 pub use overlap::ClientNews;
 pub use pass::Pass;
+pub use watcher::Watcher;
