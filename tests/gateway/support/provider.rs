@@ -15,7 +15,7 @@ use socket2::{Domain, SockRef, Socket, Type};
 
 use super::http::{Head, chunk};
 use super::script::Step;
-use super::{Format, Script, wait_for};
+use super::{Format, Gate, Script, wait_for};
 
 /// Why a connection ends when it is the script, not the gateway, that ends it.
 const AS_SCRIPTED: ErrorKind = ErrorKind::Other;
@@ -288,7 +288,7 @@ impl<'a> Player<'a> {
             Step::Done if self.chunking => self.end(&chunk(format.last_event().as_bytes())),
             Step::End if self.chunking => self.end(b""),
             Step::Opening | Step::Done | Step::End => Ok(()),
-            Step::Wait(gate) => self.wait(|| gate.is_open()),
+            Step::Wait(gate) => self.wait(gate),
             Step::Close => Err(AS_SCRIPTED.into()),
             Step::Reset => {
                 SockRef::from(self.stream).set_linger(Some(Duration::ZERO))?;
@@ -297,13 +297,15 @@ impl<'a> Player<'a> {
         }
     }
 
-    fn wait(&self, is_over: impl Fn() -> bool) -> io::Result<()> {
-        wait_for("a gate to open or the gateway to hang up", || {
-            if is_closed(self.stream) {
-                return Some(Err(ErrorKind::BrokenPipe.into()));
+    /// Has no deadline, as a gate may stay shut for a whole test. The gateway ends with the test.
+    fn wait(&self, gate: &Gate) -> io::Result<()> {
+        while !is_closed(self.stream) {
+            if gate.is_open() {
+                return Ok(());
             }
-            is_over().then_some(Ok(()))
-        })
+            thread::sleep(Duration::from_millis(5));
+        }
+        Err(ErrorKind::BrokenPipe.into())
     }
 
     fn whole(&mut self, status: u16, body: &[u8]) -> io::Result<()> {
