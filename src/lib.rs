@@ -11,6 +11,10 @@ mod demo;
 
 mod proxy;
 
+mod batches;
+mod conversations;
+mod telemetry;
+
 mod sharing;
 
 mod clients;

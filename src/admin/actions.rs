@@ -1,11 +1,9 @@
 //! What an operator can change.
 
 use serde::Deserialize;
-use serde_json::json;
 
 use super::AdminServer;
 use super::message::{AdminReply, AdminResult};
-use crate::clients::{KeyError, KeySpec};
 use crate::config::Config;
 
 /// Unknown fields are refused, as a mistyped `key` would make it the whole provider's.
@@ -23,12 +21,6 @@ pub struct Clear {
     provider: String,
     key: Option<String>,
     model: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Revoke {
-    name: String,
 }
 
 impl AdminServer {
@@ -72,21 +64,6 @@ impl AdminServer {
         );
         Ok(AdminReply::done())
     }
-
-    pub(super) fn create_key(&self, spec: KeySpec) -> AdminResult {
-        let (secret, info) = self.gateway.keys.create(spec)?;
-        tracing::info!(client = info.name, "an operator made a gateway key");
-        Ok(AdminReply {
-            status: 201,
-            ..AdminReply::json(&json!({"secret": secret, "key": info}))
-        })
-    }
-
-    pub(super) fn revoke_key(&self, Revoke { name }: Revoke) -> AdminResult {
-        self.gateway.keys.revoke(&name)?;
-        tracing::info!(client = name, "an operator revoked a gateway key");
-        Ok(AdminReply::done())
-    }
 }
 
 fn operate(
@@ -106,16 +83,4 @@ fn operate(
             key.unwrap_or_default()
         ))
     })
-}
-
-impl From<KeyError> for AdminReply {
-    fn from(error: KeyError) -> Self {
-        let status = match error {
-            KeyError::Invalid(_) => 400,
-            KeyError::Unknown(_) => 404,
-            KeyError::Taken(_) | KeyError::Configured(_) | KeyError::KeysRemain => 409,
-            KeyError::NoRandomness | KeyError::Store(_) => 500,
-        };
-        Self::error(status, error)
-    }
 }

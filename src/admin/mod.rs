@@ -5,6 +5,7 @@
 mod access;
 mod actions;
 mod assets;
+mod clients;
 mod gauges;
 mod learned;
 mod listener;
@@ -104,20 +105,22 @@ impl AdminServer {
             ("GET", "/api/usage") => self.usage(with_parameters(&["by", "since"])?),
             ("GET", "/api/series") => self.series(with_parameters(&["since", "step"])?),
             ("GET", "/api/requests") => self.recent(with_parameters(&["limit"])?),
-            ("GET", "/api/keys") => plain().map(|_| AdminReply::json(&self.gateway.keys.list())),
-            ("POST", "/api/keys") => self.create_key(plain()?.json()?),
-            ("POST", "/api/keys/revoke") => self.revoke_key(plain()?.json()?),
+            _ if path.starts_with("/api/keys") || path.starts_with("/api/teams") => {
+                self.route_clients(method, path, plain()?)
+            }
             ("POST", "/api/switch") => self.switch(plain()?.json()?, config),
             ("POST", "/api/clear") => self.clear(plain()?.json()?, config),
             ("POST", "/api/forget-rules") => learned::forget(plain()?.json()?, config),
-            _ => Err(AdminReply::error(
-                404,
-                format!(
-                    "the admin listener has no route {method} {path}; docs/operations.md lists \
-                     its routes, and clients are served on {}",
-                    self.gateway.address
-                ),
-            )),
+            _ => Err(self.no_route(method, path)),
         }
+    }
+
+    fn no_route(&self, method: &str, path: &str) -> AdminReply {
+        let message = format!(
+            "the admin listener has no route {method} {path}; docs/operations.md lists its routes, \
+             and clients are served on {}",
+            self.gateway.address
+        );
+        AdminReply::error(404, message)
     }
 }

@@ -1,16 +1,21 @@
 //! The commands: each parses its arguments, calls the layers below, and prints.
 
 mod admin_api;
+mod batch;
 mod connect;
 mod demo;
 mod forget;
+mod import;
+mod init;
 mod keys;
 mod locate;
 mod log;
 mod probe;
+mod requests;
 mod serve;
 mod status;
 mod table;
+mod teams;
 mod usage;
 
 use std::io::Write;
@@ -43,6 +48,10 @@ enum Command {
     },
     /// Run the gateway against simulated providers, with no key and no network
     Demo,
+    /// Write a config file that says what the environment and .env say
+    Init(init::InitArgs),
+    /// Print the config that stands for another gateway's
+    Import(import::ImportArgs),
     /// Check the config, and print what it sets up
     Check {
         /// Also try each key with a request for a few tokens
@@ -60,9 +69,15 @@ enum Command {
     /// Use it as: eval "$(keyweir connect claude)". Here --listen is the gateway's address or URL,
     /// and --model is the route or provider/model that the client should ask for.
     Connect { client: connect::ClientProgram },
-    /// Make, list and revoke the keys that clients send, whether or not the gateway runs
+    /// Make, list, change, rotate and revoke the keys that clients send, whether or not the gateway runs
     #[command(subcommand)]
     Keys(keys::Command),
+    /// Make, list, change and delete the teams that share limits and a budget
+    Teams(teams::TeamsArgs),
+    /// Run a file of requests through a gateway's Batch API
+    Batch(batch::BatchArgs),
+    /// Search the ledger for requests, whether or not the gateway runs
+    Requests(requests::RequestsArgs),
     /// Show who used and spent what, whether or not the gateway runs
     Usage(usage::UsageArgs),
     /// Forget the counts against limits, cooldowns and learned limits, whether or not the gateway runs
@@ -147,6 +162,11 @@ fn execute(command: Command, options: Options) -> CommandResult {
         Command::Status { json } => status::status(options.source()?, json),
         Command::Connect { client } => connect::connect(client, options.source()?),
         Command::Keys(command) => keys::keys(command, options.source()?),
+        Command::Init(args) => init::init(args, options.source()?),
+        Command::Import(args) => import::import(args, options.source()?),
+        Command::Teams(args) => teams::teams(args, options.source()?),
+        Command::Batch(args) => batch::batch(args, options.source()?),
+        Command::Requests(args) => requests::requests(args, options.source()?),
         Command::Usage(args) => usage::usage(args, options.source()?),
         Command::ForgetCounts => forget::forget_counts(options.source()?),
         Command::ForgetRules { target } => {

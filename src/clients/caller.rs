@@ -8,6 +8,7 @@ use http::header::AUTHORIZATION;
 use sha2::{Digest, Sha256};
 
 use super::keys::{CLOSED_TO_ALL, ClientKey, Keys, Mode};
+use crate::config::Class;
 use crate::limits::Time;
 use crate::wire::{Fault, FaultKind, query_parameter};
 
@@ -88,6 +89,22 @@ impl Caller {
             || ANONYMOUS.into(),
             |client_key| client_key.client.name.clone(),
         )
+    }
+
+    pub fn team(&self) -> Option<Arc<str>> {
+        self.0.as_ref()?.client.terms.team.clone()
+    }
+
+    pub fn class(&self) -> Class {
+        let own = self.0.as_ref().and_then(|key| key.client.terms.class);
+        own.unwrap_or_default()
+    }
+
+    /// The body of `GET /v1/me`.
+    pub fn describe(&self, _keys: &Keys, _now: Time) -> Result<bytes::Bytes, Fault> {
+        Ok(serde_json::json!({ "client": self.name() })
+            .to_string()
+            .into())
     }
 
     pub fn may_use(&self, model: &str) -> bool {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::label::label;
 use super::units::dollars;
-use super::{Glob, Limits, reader};
+use super::{Class, Glob, Limits, reader};
 
 #[derive(Debug)]
 pub struct Client {
@@ -26,6 +26,24 @@ pub struct Terms {
     pub models: Option<Vec<Glob>>,
     pub limits: Limits,
     pub budget: Option<Budget>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class: Option<Class>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub team: Option<Arc<str>>,
+}
+
+/// A `[clients.NAME]` table, as it is written.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ClientFile {
+    pub key: Option<String>,
+    pub key_sha256: Option<String>,
+    pub models: Option<Vec<Glob>>,
+    pub limits: Limits,
+    pub budget: Option<Budget>,
+    pub class: Option<Class>,
+    pub team: Option<Arc<str>>,
+    pub expires: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,8 @@
 
 mod abilities;
 mod authorities;
+mod batches;
+mod class;
 mod client;
 mod clouds;
 mod context;
@@ -38,6 +40,8 @@ mod url;
 
 pub use abilities::Abilities;
 pub use authorities::Authorities;
+pub use batches::*;
+pub use class::Class;
 pub use client::*;
 pub use context::{ADMIN_TOKEN, CLIENT_KEY, Env};
 pub use credential::{AwsKey, Credential, Grant, Proof, ServiceAccount};
@@ -51,7 +55,7 @@ pub use known::*;
 pub use learned_rules::{LearnedRule, LearnedRules};
 pub use limits::*;
 pub use live::{Live, ReloadLog};
-pub use model::{CacheReads, Model, Price};
+pub use model::*;
 pub use model_table::ModelTable;
 pub use provider::*;
 pub use resolve::default_data_dir;

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+pub(super) use super::client::ClientFile;
 pub(super) use super::document::Table;
 pub(super) use super::model::ModelFile;
 use super::reader::Short;
 use super::units::{lifetime, period, size, small_count, wait};
 use super::{
-    Budget, DiscoveryPolicy, ErrorRule, Glob, Health, LimitHeaders, Limits, Rotation, Timeouts,
+    BatchSettings, DiscoveryPolicy, ErrorRule, Health, LimitHeaders, Limits, Rotation, Timeouts,
 };
 use crate::wire::{Format, Quirks};
 
@@ -24,7 +25,10 @@ pub(super) struct ConfigFile {
     pub providers: Table,
     pub routes: Table,
     pub clients: BTreeMap<String, ClientFile>,
+    pub teams: Table,
     pub catalog: Option<Short<CatalogFile>>,
+    pub prices: Option<Short<CatalogFile>>,
+    pub batches: BatchSettings,
     pub ledger: LedgerFile,
     pub capture: Option<CaptureFile>,
     pub fleet: Option<FleetFile>,
@@ -226,15 +230,4 @@ pub(super) struct TargetFile {
     pub target: String,
     #[serde(default, deserialize_with = "small_count")]
     pub weight: Option<u32>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct ClientFile {
-    pub key: Option<String>,
-    pub key_sha256: Option<String>,
-    pub models: Option<Vec<Glob>>,
-    pub limits: Limits,
-    pub budget: Option<Budget>,
-    pub expires: Option<String>,
 }

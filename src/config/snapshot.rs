@@ -1,6 +1,6 @@
 //! The resolved config. A value of these types is valid, and never changes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Catalog, Client, Egress, Glob, Inputs, Provider, Timeouts, Tls};
+use super::{BatchSettings, Catalog, Client, Egress, Glob, Inputs, Provider, Terms, Timeouts, Tls};
 
 #[derive(Debug)]
 pub struct Config {
@@ -24,7 +24,11 @@ pub struct Config {
     pub routes: Vec<Route>,
     /// The clients, by the SHA-256 of their key.
     pub clients: HashMap<[u8; 32], Arc<Client>>,
+    pub teams: BTreeMap<Arc<str>, Terms>,
     pub catalog: Option<Catalog>,
+    /// Where newer prices than the bundled ones come from.
+    pub prices: Option<Catalog>,
+    pub batches: BatchSettings,
     /// Whether `keyweir keys` had made a key when this was loaded.
     pub keys_were_made: bool,
     /// How long the ledger keeps a request's row.

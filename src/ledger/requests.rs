@@ -123,6 +123,7 @@ fn read(row: &rusqlite::Row) -> Result<Row> {
         duration_ms: row.get(19)?,
         error: row.get(20)?,
         attempt_log: read_json(row, 21)?,
+        ..Row::default()
     })
 }
 

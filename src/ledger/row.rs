@@ -35,9 +35,33 @@ pub struct Row {
     pub duration_ms: u32,
     pub error: Option<String>,
     pub attempt_log: Vec<AttemptRow>,
+    pub team: Option<Arc<str>>,
+    /// The end user that the request names.
+    pub user: Option<Arc<str>>,
+    /// From `x-keyweir-tags`: sorted, and without repeats.
+    pub tags: Vec<Arc<str>>,
+    /// The model that the provider says answered.
+    pub served_model: Option<Arc<str>>,
+    /// Of the last attempt.
+    pub provider_request_id: Option<Arc<str>>,
+    pub waited_for: Vec<WaitRow>,
+    /// Where the price behind `cost_usd` came from.
+    pub cost_source: Option<Cow<'static, str>>,
 }
 
+/// A time for which one limit held a request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WaitRow {
+    /// As the config names it, such as `rpm` or `max_concurrent`.
+    pub limit: Cow<'static, str>,
+    /// Whose limit it is, such as `client nightly` or `provider groq`.
+    pub scope: String,
+    /// From the request's start.
+    pub started_ms: u32,
+    pub duration_ms: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AttemptRow {
     pub provider: Arc<str>,
     pub model: Arc<str>,
@@ -49,6 +73,11 @@ pub struct AttemptRow {
     /// Left out if it used nothing, or is the request's only attempt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub used: Option<Used>,
+    /// The provider's HTTP status, if it sent one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider_request_id: Option<Arc<str>>,
 }
 
 impl Row {

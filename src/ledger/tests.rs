@@ -85,6 +85,7 @@ fn attempt(provider: &str, model: &str, verdict: &'static str, used: Option<Used
         started_ms: 1,
         duration_ms: 2,
         used,
+        ..AttemptRow::default()
     }
 }
 

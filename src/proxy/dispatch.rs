@@ -8,6 +8,7 @@ use http::{Method, header};
 use pingora::proxy::Session;
 
 use super::capacity::BufferReservation;
+use super::labels::{Labels, read_class};
 use super::record::Record;
 use super::request::{ClientRequest, Purpose};
 use super::respond::Responder;
@@ -108,6 +109,7 @@ async fn prepare(
     }
     let caller = identify(gateway, &config, client, format.takes_key_in_query()).await?;
     client.record.client = Some(caller.name());
+    client.record.labels = Labels::read(&caller, &client.head().headers);
     // Callers without keys share a name, and only their addresses tell them apart.
     let address = is_open.then(|| address(client.session, &config));
     let mut buffers = gateway
@@ -156,6 +158,11 @@ async fn prepare(
             catalog::describe(&config, &caller, &model, format, &mut answer)?;
         }
         Operation::ListModels => catalog::list(&config, &caller, format, &mut answer),
+        Operation::DescribeCaller => {
+            return Ok(Dispatched::Own(
+                caller.describe(&gateway.keys, gateway.now())?,
+            ));
+        }
         Operation::Fixed(json) => _ = answer.raw(json),
     }
     Ok(Dispatched::Own(answer.take()))
@@ -236,6 +243,7 @@ fn route(
     if format == Format::Ollama {
         incoming.model = routing::untagged(config, &incoming.model).to_owned();
     }
+    client.record.labels.name_user(incoming.user().as_deref());
     caller.check_model(&incoming.model)?;
     let mut plan = routing::resolve(config, &incoming.model)?;
     if purpose == Purpose::Generate
@@ -247,6 +255,8 @@ fn route(
     caller.keep_to_prices(&mut plan)?;
     let demand = Demand {
         client: caller.name(),
+        class: read_class(caller, &client.head().headers)?,
+        choices: incoming.choices,
         input_tokens: incoming.input_tokens,
         prompt: (purpose == Purpose::Generate).then_some(incoming.prompt),
         max_output: incoming.max_tokens,

@@ -17,6 +17,7 @@ mod capacity;
 mod capture;
 mod catalog;
 mod dispatch;
+mod labels;
 mod log_sampler;
 mod phases;
 mod record;

@@ -75,7 +75,7 @@ impl PhaseContext {
 impl<C: ClientConnection> Phases<C> {
     /// Answers a client's request, whatever happens.
     async fn serve(&self, launcher: &Launcher, session: &mut Session) -> Box<Record> {
-        let mut record = Box::new(Record::begin(&self.gateway, &session.req_header().headers));
+        let mut record = Box::new(Record::begin(&self.gateway));
         let is_over_limit = C::begin_request(session);
         dispatch::answer(&self.gateway, launcher, session, &mut record, is_over_limit).await;
         C::end_request(session).await;

@@ -6,20 +6,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use http::{HeaderMap, HeaderName, HeaderValue};
-
 use super::attempt::{CallFailure, CallReport, CallResult};
 use super::capture::CapturedRequest;
+use super::labels::Labels;
 use super::state::ReplySource;
 use super::{Gateway, cut_off};
 use crate::classify::Verdict;
-use crate::ledger::{AttemptRow, Row, Used, millis};
+use crate::ledger::{AttemptRow, Row, Used, WaitRow, millis, new_request_id};
 use crate::limits::Time;
 use crate::wire::{Fault, Usage};
 
-const PURPOSE: HeaderName = HeaderName::from_static("x-keyweir-purpose");
-/// In characters.
-const LONGEST_PURPOSE: usize = 128;
 /// In bytes.
 const LONGEST_ERROR: usize = 1000;
 
@@ -32,13 +28,14 @@ pub struct Record {
     pub client: Option<Arc<str>>,
     /// The address of a caller whose key was refused.
     pub refused: Option<IpAddr>,
-    purpose: Option<Arc<str>>,
+    pub labels: Labels,
     pub route: Option<Arc<str>>,
     /// For a stream that ended in an error event, the status that the error stands for.
     pub status: u16,
     error: Option<String>,
-    began: Time,
+    pub began: Time,
     pub queued: Duration,
+    pub waits: Vec<WaitRow>,
     first_content: Option<Time>,
     calls: Vec<AttemptRow>,
     /// Why each failed call failed, in words that may be logged.
@@ -56,23 +53,21 @@ pub struct Record {
 }
 
 impl Record {
-    pub fn begin(gateway: &Arc<Gateway>, headers: &HeaderMap) -> Self {
+    pub fn begin(gateway: &Arc<Gateway>) -> Self {
         gateway.in_flight.fetch_add(1, Ordering::Relaxed);
+        let began = gateway.now();
         Self {
             gateway: gateway.clone(),
-            id: format!(
-                "req_{:012x}{:012x}",
-                fastrand::u64(..1 << 48),
-                fastrand::u64(..1 << 48)
-            ),
+            id: new_request_id(began),
             quiet: false,
             client: None,
             refused: None,
-            purpose: headers.get(PURPOSE).and_then(read_purpose),
+            labels: Labels::default(),
             route: None,
             status: Row::CLIENT_LEFT,
             error: None,
-            began: gateway.now(),
+            began,
+            waits: Vec::new(),
             queued: Duration::ZERO,
             first_content: None,
             calls: Vec::new(),
@@ -112,6 +107,7 @@ impl Record {
             started_ms: millis(report.began.since(self.began)),
             duration_ms: millis(now.since(report.began)),
             used,
+            ..AttemptRow::default()
         };
         if let CallResult::Failed(failed) = &report.result {
             self.add_cause(&call, failed);
@@ -200,8 +196,7 @@ impl Record {
         Row {
             time: now,
             request_id: take(&mut self.id),
-            // An unknown caller doesn't get to put words in the totals.
-            purpose: self.purpose.take().filter(|_| self.client.is_some()),
+            purpose: self.labels.purpose.take(),
             client: self.client.take(),
             route: self.route.take(),
             provider: last.map(|it| it.provider.clone()),
@@ -216,6 +211,11 @@ impl Record {
             duration_ms: millis(now.since(self.began)),
             error: self.error.take(),
             attempt_log,
+            team: self.labels.team.take(),
+            user: self.labels.user.take(),
+            tags: take(&mut self.labels.tags),
+            waited_for: take(&mut self.waits),
+            ..Row::default()
         }
     }
 }
@@ -242,16 +242,6 @@ pub fn note_unread(gateway: &Gateway, fault: &Fault) {
         let omitted = (omitted > 0).then_some(omitted);
         tracing::info!(status, error = fault.message, omitted, "request not read");
     }
-}
-
-fn read_purpose(value: &HeaderValue) -> Option<Arc<str>> {
-    let text = String::from_utf8_lossy(value.as_bytes());
-    let shown = text
-        .trim()
-        .chars()
-        .map(|c| if c.is_control() { ' ' } else { c });
-    let purpose: String = shown.take(LONGEST_PURPOSE).collect();
-    (!purpose.is_empty()).then(|| purpose.into())
 }
 
 /// `omitted`: how many requests like it were left out of the log since the last.

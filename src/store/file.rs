@@ -18,12 +18,20 @@ const BUSY: Duration = Duration::from_secs(3);
 const CACHE_KIB: i32 = 256;
 const KEEP_LOG: DbConfig = DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 
-/// What a new file is created with.
-const SCHEMA: &str = include_str!("schema.sql");
+/// What a new file is created with. SQLite keeps each statement's text, indentation included, and a
+/// test compares that with a migrated file's.
+const SCHEMA: &str = concat!(
+    include_str!("schema/limits.sql"),
+    include_str!("schema/clients.sql"),
+    include_str!("schema/ledger.sql"),
+);
 const FIRST_RELEASED: usize = 3;
 /// Each brings a file from one version to the next, starting at [`FIRST_RELEASED`]. Add to the end,
 /// change none that is released, and make the same change in [`SCHEMA`].
-const MIGRATIONS: &[&str] = &[];
+const MIGRATIONS: &[&str] = &[concat!(
+    include_str!("schema/to_4_clients.sql"),
+    include_str!("schema/to_4_ledger.sql"),
+)];
 const VERSION: usize = FIRST_RELEASED + MIGRATIONS.len();
 
 #[derive(Debug, thiserror::Error)]

@@ -14,9 +14,7 @@ use std::sync::Arc;
 
 use rusqlite::Connection;
 
-pub use client_keys::{
-    KeyChanges, KeyRow, KeyStore, keys_were_made, read_client_state, write_client_state,
-};
+pub use client_keys::*;
 use file::FileProblem;
 #[cfg(test)]
 pub use file::NAME as FILE_NAME;

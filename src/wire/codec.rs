@@ -18,6 +18,16 @@ pub trait ClientFormat: Sync {
         true
     }
 
+    /// How many answers a body asks for.
+    fn choices<'a>(&self, _body: Json<'a>) -> Json<'a> {
+        Json::ABSENT
+    }
+
+    /// The end user that a body names.
+    fn user<'a>(&self, _body: Json<'a>) -> Json<'a> {
+        Json::ABSENT
+    }
+
     /// The format that a body is written in, which some clients don't match to the route.
     fn body_format(&self, _body: Json<'_>) -> Format {
         self.format()
@@ -308,6 +318,8 @@ pub enum Operation {
         model: Option<String>,
     },
     ListModels,
+    /// The caller's own spend, budget and limits.
+    DescribeCaller,
     DescribeModel {
         model: Option<String>,
     },

@@ -43,6 +43,7 @@ impl ClientEndpoint {
             }
             "/messages" => (&Anthropic, Operation::Generate { model: None }),
             "/messages/count_tokens" => (&Anthropic, Operation::CountTokens { model: None }),
+            "/me" => (caller(uri, headers), Operation::DescribeCaller),
             "/models" if is_codex(uri) => (&Responses, Operation::ListModels),
             "/models" => (caller(uri, headers), Operation::ListModels),
 

@@ -8,7 +8,8 @@ use sha2::{Digest, Sha256};
 use crate::config::context::Context;
 use crate::config::error::{Checked, Problem, Under, refuse};
 use crate::config::label::label;
-use crate::config::schema::ClientFile;
+use crate::config::reader::read;
+use crate::config::schema::{ClientFile, Table};
 use crate::config::{Client, Terms, unix_second};
 
 pub(super) fn resolve(
@@ -27,6 +28,15 @@ pub(super) fn resolve(
         }
     }
     Ok(clients)
+}
+
+/// The `[teams]` tables.
+pub(super) fn teams(tables: &Table) -> Checked<BTreeMap<Arc<str>, Terms>> {
+    let team = |name: &str, table| Ok((label(name)?, read(table)?));
+    tables
+        .iter()
+        .map(|(name, table)| team(name, table).under(name.as_str()))
+        .collect()
 }
 
 fn client(name: &str, file: &ClientFile, context: &mut Context<'_>) -> Checked<([u8; 32], Client)> {
@@ -52,6 +62,8 @@ fn client(name: &str, file: &ClientFile, context: &mut Context<'_>) -> Checked<(
         models: file.models.clone(),
         limits: file.limits,
         budget: file.budget,
+        class: file.class,
+        team: file.team.clone(),
     };
     Ok((
         hash,

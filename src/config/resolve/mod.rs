@@ -100,6 +100,7 @@ fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Check
     let catalog = file
         .catalog
         .map(|table| catalog::resolve(&table.0, context));
+    let prices = file.prices.map(|table| catalog::resolve(&table.0, context));
     let capture = file
         .capture
         .as_ref()
@@ -110,6 +111,9 @@ fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Check
         .map(|table| fleet::resolve(table, context));
     Ok(Config {
         catalog: catalog.transpose().under("catalog")?,
+        prices: prices.transpose().under("prices")?,
+        batches: file.batches,
+        teams: clients::teams(&file.teams).under("teams")?,
         server: server::resolve(&file.server, context).under("server")?,
         admin: admin::resolve(&file.server, context).under("server")?,
         timeouts: file.timeouts,

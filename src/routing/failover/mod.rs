@@ -10,7 +10,7 @@ use super::search::{Round, Search};
 use super::target_state::TargetState;
 use super::{Plan, Target, explain, fit};
 use crate::classify::CACHEABLE;
-use crate::config::{Config, RoutePolicy};
+use crate::config::{Class, Config, RoutePolicy};
 use crate::limits::{AWAIT_CLAIM, Time};
 use crate::pool::{Admission, AdmissionTotals, KeyPermit, QueueShare, Requester, TargetDemand};
 use crate::wire::{Complaint, Diagnosis, Fault, Prompt, Rule};
@@ -19,6 +19,9 @@ use crate::wire::{Complaint, Diagnosis, Fault, Prompt, Rule};
 #[derive(Clone, Debug, Default)]
 pub struct Demand {
     pub client: Arc<str>,
+    pub class: Class,
+    /// How many answers it asks for, if it says.
+    pub choices: Option<u64>,
     /// An estimate.
     pub input_tokens: u64,
     /// What must fit a target. `None` for a call such as a batch of embeddings.

@@ -38,6 +38,10 @@ impl ClientFormat for Anthropic {
         })
     }
 
+    fn user<'a>(&self, body: Json<'a>) -> Json<'a> {
+        body.get("metadata").get("user_id")
+    }
+
     fn decode<'a>(&self, body: Json<'a>, changes: &mut FieldChanges) -> Result<Request<'a>, Fault> {
         decode_request::decode(body, changes)
     }

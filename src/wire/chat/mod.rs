@@ -44,6 +44,14 @@ impl ClientFormat for Chat {
         })
     }
 
+    fn choices<'a>(&self, body: Json<'a>) -> Json<'a> {
+        body.get("best_of").or(body.get("n"))
+    }
+
+    fn user<'a>(&self, body: Json<'a>) -> Json<'a> {
+        body.get("user").or(body.get("safety_identifier"))
+    }
+
     fn wants_usage(&self, body: Json<'_>) -> bool {
         body.get("stream_options").get("include_usage").bool() == Some(true)
     }

@@ -65,6 +65,10 @@ impl ClientFormat for Gemini {
         })
     }
 
+    fn choices<'a>(&self, body: Json<'a>) -> Json<'a> {
+        body.field("generationConfig").field("candidateCount")
+    }
+
     fn decode<'a>(&self, body: Json<'a>, changes: &mut FieldChanges) -> Result<Request<'a>, Fault> {
         decode_request::decode(body, changes)
     }

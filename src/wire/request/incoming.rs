@@ -1,5 +1,7 @@
 //! A client's request: its body, checked once and kept for every attempt.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -14,6 +16,8 @@ pub struct Incoming {
     pub stream: bool,
     pub wants_usage: bool,
     pub max_tokens: Option<u64>,
+    /// How many answers it asks for, if it says.
+    pub choices: Option<u64>,
     pub prompt: Prompt,
     /// The prompt's tokens, estimated for no model in particular.
     pub input_tokens: u64,
@@ -78,6 +82,7 @@ impl Incoming {
             stream,
             wants_usage,
             max_tokens,
+            choices: client.choices(root).count(),
             prompt,
             input_tokens: TokenEstimator::default().tokens(&prompt),
             conversation,
@@ -89,6 +94,11 @@ impl Incoming {
     /// The key that issued state which this request depends on.
     pub fn issuing_key(&self, signature_cache: &SignatureCache) -> Option<u64> {
         Some(signature_cache.issuer(self.keyed_state.as_ref()?)?.key)
+    }
+
+    /// The end user that the request names.
+    pub fn user(&self) -> Option<Cow<'_, str>> {
+        self.client.user(self.root()).string()
     }
 
     pub fn size(&self) -> usize {

@@ -61,6 +61,10 @@ impl ClientFormat for Responses {
         })
     }
 
+    fn user<'a>(&self, body: Json<'a>) -> Json<'a> {
+        body.get("user").or(body.get("safety_identifier"))
+    }
+
     fn decode<'a>(&self, body: Json<'a>, changes: &mut FieldChanges) -> Result<Request<'a>, Fault> {
         decode_request::decode(body, changes)
     }

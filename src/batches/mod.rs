@@ -1,0 +1,1 @@
+//! The Batch API: files of requests that the gateway works through by itself.

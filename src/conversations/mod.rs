@@ -1,0 +1,1 @@
+//! Stored responses, which later requests refer to by their ids.

@@ -1,0 +1,1 @@
+//! What is sent to other tools: traces and alerts.

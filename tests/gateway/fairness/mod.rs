@@ -1,0 +1,1 @@
+//! Fair pacing, classes and waiting.

@@ -1,0 +1,1 @@
+//! Moving in from another gateway, or into a cluster.

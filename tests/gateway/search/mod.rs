@@ -1,0 +1,1 @@
+//! Finding requests, and totals over any period.

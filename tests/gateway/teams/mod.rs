@@ -1,0 +1,1 @@
+//! Teams, and a key's life.
