@@ -63,6 +63,18 @@ pub struct Price {
     pub cache_write: Option<f64>,
 }
 
+impl Price {
+    /// One rate for all input, and one for all output.
+    pub const fn flat(input: f64, output: f64) -> Self {
+        Self {
+            input,
+            output,
+            cache_read: None,
+            cache_write: None,
+        }
+    }
+}
+
 /// A `models` table, as it is written.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

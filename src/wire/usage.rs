@@ -11,6 +11,14 @@ pub struct Usage {
 }
 
 impl Usage {
+    pub const NONE: Self = Self {
+        input: 0,
+        cached: 0,
+        cache_write: 0,
+        output: 0,
+        reasoning: 0,
+    };
+
     pub fn total(&self) -> u64 {
         self.input.saturating_add(self.output)
     }
