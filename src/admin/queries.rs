@@ -2,20 +2,27 @@
 
 use std::time::Duration;
 
-use clap::ValueEnum;
-
 use super::AdminServer;
 use super::message::{AdminReply, AdminRequest, AdminResult};
-use crate::ledger::{By, MOST_RECENT, parse_since};
+use crate::ledger::{Filters, MOST_ROWS, Period, Search, parse_time};
 use crate::limits::Time;
 use crate::store::StoreError;
 
 impl AdminServer {
     pub(super) fn usage(&self, request: &AdminRequest) -> AdminResult {
-        let by = request.parameter("by", "client", grouping)?;
+        let by = request.parameter("by", "client", str::parse)?;
         let (since, now) = self.period(request, "1970-01-01")?;
+        let period = Period {
+            since: Some(since),
+            until: None,
+        };
         Ok(AdminReply::json(
-            &self.gateway.ledger.history.usage(by, since, now)?,
+            &self
+                .gateway
+                .ledger
+                .history
+                .usage(&by, period, now)?
+                .named_rows(),
         ))
     }
 
@@ -29,29 +36,28 @@ impl AdminServer {
     }
 
     pub(super) fn recent(&self, request: &AdminRequest) -> AdminResult {
-        let limit = request.parameter("limit", "100", |text| count(text, MOST_RECENT))?;
+        let limit = request.parameter("limit", "100", |text| count(text, MOST_ROWS))?;
         Ok(AdminReply::json(
-            &self.gateway.ledger.history.recent(limit)?,
+            &self
+                .gateway
+                .ledger
+                .history
+                .search(&Search {
+                    limit,
+                    filters: Filters::default(),
+                    ..Search::default()
+                })?
+                .rows,
         ))
     }
 
     fn period(&self, request: &AdminRequest, default: &str) -> Result<(Time, Time), AdminReply> {
         let now = self.gateway.admission.now();
         Ok((
-            request.parameter("since", default, |text| parse_since(text, now))?,
+            request.parameter("since", default, |text| parse_time(text, now))?,
             now,
         ))
     }
-}
-
-fn grouping(text: &str) -> Result<By, String> {
-    By::from_str(text, true).map_err(|_| {
-        let values = By::value_variants()
-            .iter()
-            .filter_map(By::to_possible_value);
-        let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
-        format!("use one of: {}", names.join(", "))
-    })
 }
 
 fn count(text: &str, most: usize) -> Result<usize, String> {

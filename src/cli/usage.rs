@@ -1,28 +1,49 @@
 //! `keyweir usage`.
 
-use std::io::{BufWriter, ErrorKind};
+use std::io::{self, BufWriter, ErrorKind, Write};
 
 use clap::{Args, Subcommand};
 
-use super::table::align;
+use super::table::{align, dollars};
 use super::{CommandResult, locate, say};
 use crate::config::Source;
-use crate::ledger::{By, ExportFormat, LedgerReader, Totals, UsageRow, parse_since};
+use crate::ledger::{By, ExportFormat, Grouping, LedgerReader, Period, Report, Totals};
 use crate::limits::{Clock, SystemClock, Time};
 
 #[derive(Args)]
 pub struct UsageArgs {
     #[command(subcommand)]
     export: Option<Export>,
-    /// What to group by. Hours, days and months are in UTC
-    #[arg(long, default_value = "client", ignore_case = true)]
-    by: By,
-    /// An age such as 24h or 7d, a date such as 2026-03-01, or a time [default: all]
-    #[arg(long, global = true, value_name = "WHEN")]
-    since: Option<String>,
+    /// What to group by: client, team, user, tag, purpose, provider, model, key, hour, day or
+    /// month. Or two, as in client,model
+    #[arg(long, default_value = "client")]
+    by: Grouping,
+    #[command(flatten)]
+    period: PeriodArgs,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
+    /// Print CSV instead of a table
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+}
+
+#[derive(Args)]
+pub struct PeriodArgs {
+    /// An age such as 24h or 7d, a month such as 2026-03, a date or a time. UTC unless it has an
+    /// offset [default: all]
+    #[arg(long, global = true, value_name = "WHEN")]
+    since: Option<String>,
+    /// Leave out the requests from then on, written as for --since
+    #[arg(long, global = true, value_name = "WHEN")]
+    until: Option<String>,
+}
+
+impl PeriodArgs {
+    pub fn resolve(&self, now: Time) -> Result<Period, String> {
+        Period::parse(self.since.as_deref(), self.until.as_deref(), now)
+            .map_err(|problem| format!("--{problem}"))
+    }
 }
 
 #[derive(Subcommand)]
@@ -31,89 +52,81 @@ enum Export {
     Export {
         #[arg(long, default_value = "jsonl", ignore_case = true)]
         format: ExportFormat,
-        /// Leave out the requests from then on, written as for --since
-        #[arg(long, value_name = "WHEN")]
-        until: Option<String>,
     },
 }
 
-pub fn usage(
-    UsageArgs {
-        export,
-        by,
-        since,
-        json,
-    }: UsageArgs,
-    source: Source,
-) -> CommandResult {
+pub fn usage(args: UsageArgs, source: Source) -> CommandResult {
     let now = SystemClock::new().now();
-    let since = since.map_or(Ok(Time::default()), |text| parse_since(&text, now));
-    let since = since.map_err(|problem| format!("--since: {problem}"))?;
+    let period = args.period.resolve(now)?;
     let data_dir = locate::leniently(source)?.data_dir;
     let history = LedgerReader::new(&data_dir);
-    if let Some(Export::Export { format, until }) = export {
-        let until = until.map(|text| parse_since(&text, now)).transpose();
-        let until = until.map_err(|problem| format!("--until: {problem}"))?;
-        let last = until.map_or(Time::NEVER, |until| until.shifted(-1));
-        let mut out = BufWriter::with_capacity(64 << 10, std::io::stdout().lock());
-        return match history.export(format, since, last, &mut out) {
-            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-            _ => Ok(()),
-        };
+    if let Some(Export::Export { format }) = args.export {
+        let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+        return unless_reader_left(history.export(format, period, &mut out));
     }
-    let rows = history.usage(by, since, now)?;
-    if json {
-        say(serde_json::to_string_pretty(&rows)?);
-    } else if rows.is_empty() {
+    let report = history.usage(&args.by, period, now)?;
+    if args.csv {
+        unless_reader_left(io::stdout().write_all(&report.to_csv()?))?;
+    } else if args.json {
+        say(serde_json::to_string_pretty(&report.named_rows())?);
+    } else if report.rows.is_empty() {
+        let folder = data_dir.display();
         say(format_args!(
-            "The ledger in {} has no requests for that time.",
-            data_dir.display()
+            "The ledger in {folder} has no requests {period}."
         ));
     } else {
-        say(table(by, &rows));
+        say(table(&report));
     }
     Ok(())
 }
 
-fn table(by: By, rows: &[UsageRow]) -> String {
-    let mut all = Totals::default();
-    rows.iter().for_each(|row| all.add(&row.totals));
-    let group = format!("{by:?}").to_uppercase();
-    let head = [
-        &*group, "REQUESTS", "ERRORS", "INPUT", "CACHED", "OUTPUT", "COST",
-    ]
-    .map(Into::into);
-    let body = rows
-        .iter()
-        .map(|row| cells(row.name.as_deref().unwrap_or("(none)"), &row.totals));
-    let lines: Vec<_> = [head]
-        .into_iter()
-        .chain(body)
-        .chain([cells("total", &all)])
-        .collect();
-    let table = align(&lines, 1);
-    match all.unpriced {
-        0 => table,
-        calls => format!("{table}\n\nCalls left out of COST, as their model has no price: {calls}"),
+/// A pipe that is closed early, as by `head`, is no failure.
+fn unless_reader_left(written: io::Result<()>) -> CommandResult {
+    match written {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
     }
 }
 
-fn cells(
-    name: &str,
-    Totals {
-        requests,
-        errors,
-        used,
-        ..
-    }: &Totals,
-) -> [String; 7] {
-    [
-        name.into(),
-        requests.to_string(),
-        errors.to_string(),
-        used.input_tokens.to_string(),
-        used.cached_tokens.to_string(),
-        used.output_tokens.to_string(),
-        format!("${:.4}", used.cost_usd.unwrap_or(0.0)),
-    ]
+fn table(report: &Report) -> String {
+    let columns = report.grouping.columns();
+    let figures = ["REQUESTS", "ERRORS", "INPUT", "CACHED", "OUTPUT", "COST"].map(String::from);
+    let head = columns.iter().map(|by| by.name().to_uppercase());
+    let mut lines = vec![head.chain(figures).collect()];
+    for row in &report.rows {
+        let names = row.names.iter().map(|it| it.as_deref().unwrap_or("(none)"));
+        lines.push(cells(names, &row.totals));
+    }
+    lines.push(cells(
+        ["total", ""].into_iter().take(columns.len()),
+        &report.total,
+    ));
+
+    let mut text = format!(
+        "{}\n\nRequests {}.",
+        align(&lines, columns.len()),
+        report.period
+    );
+    if columns.contains(&By::Tag) {
+        text += "\nA request counts under each of its tags, and once in the total.";
+    }
+    if report.total.unpriced > 0 {
+        let calls = report.total.unpriced;
+        text += &format!("\nCalls left out of COST, as their model has no price: {calls}");
+    }
+    text
+}
+
+fn cells<'a>(names: impl Iterator<Item = &'a str>, totals: &Totals) -> Vec<String> {
+    let counts = [
+        totals.requests,
+        totals.errors,
+        totals.used.input_tokens,
+        totals.used.cached_tokens,
+        totals.used.output_tokens,
+    ];
+    let mut cells: Vec<_> = names.map(String::from).collect();
+    cells.extend(counts.map(|count| count.to_string()));
+    cells.push(dollars(totals.used.cost_usd));
+    cells
 }

@@ -1,12 +1,16 @@
-//! Rows as JSON lines and as CSV.
+//! Rows as JSON lines and as CSV, and reports as CSV.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
 
 use serde_json::Value;
 
-use super::Row;
 use super::requests::COLUMNS;
+use super::{Report, Row};
+
+/// The columns of a report after its names.
+const TOTALS: &str = "requests,errors,unpriced,input_tokens,cached_tokens,cache_write_tokens,\
+    output_tokens,reasoning_tokens,cost_usd";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum ExportFormat {
@@ -36,6 +40,21 @@ impl ExportFormat {
                 out.write_all(&writer.into_inner().map_err(|error| error.into_error())?)
             }
         }
+    }
+}
+
+impl Report {
+    /// A line for each row, and none for the total, so that a spreadsheet can sum a column.
+    pub fn to_csv(&self) -> io::Result<Vec<u8>> {
+        let names = self.grouping.columns().iter().map(|by| by.name());
+        let columns: Vec<_> = names.chain(TOTALS.split(',').map(Into::into)).collect();
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        writer.write_record(&columns)?;
+        for row in self.named_rows() {
+            let row = serde_json::to_value(row)?;
+            writer.write_record(columns.iter().map(|name| cell(&row[name]).into_owned()))?;
+        }
+        writer.into_inner().map_err(|error| error.into_error())
     }
 }
 

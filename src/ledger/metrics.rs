@@ -10,6 +10,7 @@ use prometheus::{
 };
 use serde::Serialize;
 
+use super::row::Target;
 use super::{AttemptRow, Row, Used};
 use crate::classify::Verdict;
 
@@ -37,6 +38,7 @@ pub struct Metrics {
     attempts: IntCounterVec,
     tokens: IntCounterVec,
     cost: CounterVec,
+    unpriced: IntCounterVec,
     queued: HistogramVec,
     first_token: HistogramVec,
     duration: HistogramVec,
@@ -63,7 +65,7 @@ impl Metrics {
         };
         let cost = Opts::new(
             "cost_usd_total",
-            "US dollars spent, at the configured prices.",
+            "US dollars spent on calls that have a price.",
         );
         let dropped = IntCounter::new("ledger_dropped_rows_total", "Rows that were never saved.");
         let strangers = IntCounter::new(
@@ -91,6 +93,11 @@ impl Metrics {
                 &registry,
                 CounterVec::new(cost, &["client", "provider", "model"]),
             )?,
+            unpriced: counter(
+                "unpriced_calls_total",
+                "Calls that are missing from the cost, as their model has no price.",
+                &["client", "provider", "model"],
+            )?,
             queued: histogram("queue_wait_seconds", "How long requests waited for room.")?,
             first_token: histogram("first_token_seconds", "Time to an answer's first content.")?,
             duration: histogram(
@@ -113,11 +120,11 @@ impl Metrics {
         row.attempt_log
             .iter()
             .for_each(|attempt| self.count_attempt(attempt));
-        for (attempt, used) in row.shares() {
-            let labels = self.labels(row, Some(attempt));
+        for (target, used) in row.shares() {
+            let labels = self.labels(row, target);
             self.count_used(labels, used);
         }
-        let [client, provider, model] = self.labels(row, row.attempt_log.last());
+        let [client, provider, model] = self.labels(row, row.target());
         let mut status = itoa::Buffer::new();
         self.requests
             .with_label_values(&[client, provider, model, status.format(row.status)])
@@ -185,6 +192,11 @@ impl Metrics {
                 .with_label_values(&[client, provider, model, kind]);
             counter.inc_by(tokens.unsigned_abs());
         }
+        if used.is_unpriced() {
+            self.unpriced
+                .with_label_values(&[client, provider, model])
+                .inc();
+        }
         if let Some(cost) = used.cost_usd {
             self.cost
                 .with_label_values(&[client, provider, model])
@@ -193,7 +205,7 @@ impl Metrics {
     }
 
     fn model<'a>(&self, name: &'a str) -> &'a str {
-        if self.models.contains(name) {
+        if name.is_empty() || self.models.contains(name) {
             name
         } else {
             OTHER
@@ -201,10 +213,10 @@ impl Metrics {
     }
 
     /// The client, the provider and the model. An empty label is how Prometheus says "none".
-    fn labels<'a>(&mut self, row: &'a Row, attempt: Option<&'a AttemptRow>) -> [&'a str; 3] {
+    fn labels<'a>(&mut self, row: &'a Row, target: Target<'a>) -> [&'a str; 3] {
         let client = row.client.as_deref().unwrap_or_default();
-        let (provider, model) =
-            attempt.map_or(("", ""), |it| (&it.provider, self.model(&it.model)));
+        let provider = target.provider;
+        let model = self.model(target.model);
         let hash = |seed, name: &&str| xxhash_rust::xxh3::xxh3_64_with_seed(name.as_bytes(), seed);
         let pair = [client, provider, model].iter().fold(0, hash);
         let fits = self.pairs.contains(&pair)

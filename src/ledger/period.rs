@@ -1,5 +1,7 @@
 //! Times and spans, as the file holds them and as people write them.
 
+use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -13,6 +15,7 @@ use crate::limits::Time;
 pub const MINUTE: i64 = 60;
 pub const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;
+pub const WEEK: i64 = 7 * DAY;
 
 /// Sums over `span` seconds each, which are deleted once they are `kept` seconds old.
 #[derive(Clone, Copy)]
@@ -32,6 +35,53 @@ impl RollupLevel {
     /// No sum that starts at this second or later has been deleted.
     pub fn oldest(self, now: Time) -> i64 {
         seconds(now).saturating_sub(self.kept)
+    }
+}
+
+/// The time from `since` up to, but not including, `until`. Either end may be open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Period {
+    pub since: Option<Time>,
+    pub until: Option<Time>,
+}
+
+impl Period {
+    /// Reads both ends with [`parse_time`]. An error starts with the name of the end at fault.
+    pub fn parse(since: Option<&str>, until: Option<&str>, now: Time) -> Result<Self, String> {
+        let end = |name: &str, text: Option<&str>| {
+            let time = text.map(|text| parse_time(text, now)).transpose();
+            time.map_err(|problem| format!("{name}: {problem}"))
+        };
+        let period = Self {
+            since: end("since", since)?,
+            until: end("until", until)?,
+        };
+        match (period.since, period.until) {
+            (Some(since), Some(until)) if until <= since => Err(format!(
+                "until: the period {period} is empty; give an end that is after the start. \
+                 March is from 2026-03 until 2026-04"
+            )),
+            _ => Ok(period),
+        }
+    }
+
+    /// In Unix milliseconds.
+    pub(super) fn range(self) -> Range<i64> {
+        self.since.map_or(0, unix_millis)..self.until.map_or(i64::MAX, unix_millis)
+    }
+}
+
+impl fmt::Display for Period {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let shown = |time| timestamp(unix_millis(time)).strftime("%F %T UTC");
+        match self.since {
+            Some(since) => write!(out, "from {}", shown(since))?,
+            None => write!(out, "from the first request")?,
+        }
+        match self.until {
+            Some(until) => write!(out, " until {}", shown(until)),
+            None => write!(out, " until now"),
+        }
     }
 }
 
@@ -59,12 +109,17 @@ pub fn timestamp(unix_millis: i64) -> Timestamp {
     Timestamp::from_millisecond(unix_millis).unwrap_or(Timestamp::UNIX_EPOCH)
 }
 
+/// RFC 3339, in UTC and to the millisecond.
+pub fn format_time(time: Time) -> String {
+    format!("{:.3}", timestamp(unix_millis(time)))
+}
+
 pub fn rfc3339<S: Serializer>(time: &Time, to: S) -> Result<S::Ok, S::Error> {
-    to.collect_str(&format_args!("{:.3}", timestamp(unix_millis(*time))))
+    to.serialize_str(&format_time(*time))
 }
 
 /// Reads an age such as `7d`, a month, a date or a time. Without an offset, they are in UTC.
-pub fn parse_since(text: &str, now: Time) -> Result<Time, String> {
+pub fn parse_time(text: &str, now: Time) -> Result<Time, String> {
     let text = text.trim();
     if let Some(age) = long_duration(text) {
         return Ok(Time::from_unix(now.unix().saturating_sub(age)));

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rusqlite::types::Type;
 use rusqlite::{Connection, Error, Result, params};
+use serde::de::DeserializeOwned;
 
 use super::period::{from_unix_millis, unix_millis};
 use super::{Row, Used};
@@ -11,7 +12,8 @@ use super::{Row, Used};
 /// The table's columns, and an export's.
 pub const COLUMNS: &str = "time,request_id,client,purpose,route,provider,model,key,status,attempts,\
     input_tokens,cached_tokens,cache_write_tokens,output_tokens,reasoning_tokens,cost_usd,\
-    estimated,queued_ms,first_token_ms,duration_ms,error,attempt_log";
+    estimated,queued_ms,first_token_ms,duration_ms,error,attempt_log,team,user,tags,served_model,\
+    provider_request_id,waited_for,cost_source";
 /// Rows are read this many at a time, so that a slow reader never holds the file.
 const PAGE: usize = 2000;
 
@@ -48,29 +50,36 @@ pub fn insert(connection: &Connection, rows: &[Row]) -> Result<()> {
             row.duration_ms,
             row.error,
             crate::store::json(&row.attempt_log)?,
+            row.team,
+            row.user,
+            json_unless_empty(&row.tags)?,
+            row.served_model,
+            row.provider_request_id,
+            json_unless_empty(&row.waited_for)?,
+            row.cost_source,
         ])?;
     }
     Ok(())
+}
+
+pub fn json_unless_empty(list: &[impl serde::Serialize]) -> Result<Option<String>> {
+    let json = (!list.is_empty()).then(|| crate::store::json(&list));
+    json.transpose()
 }
 
 /// Deletes the oldest rows from before `kept`, a range of Unix milliseconds that ends now, and says
 /// whether `most` were.
 ///
 /// A row stays as long as one that was written before it: its date came from a clock that was behind.
+/// It also stays until it is indexed, or some totals would never include it.
 pub fn delete(connection: &Connection, kept: Range<i64>, most: usize) -> Result<bool> {
     let first_kept = "SELECT id FROM requests WHERE time BETWEEN ?1 AND ?2 ORDER BY time LIMIT 1";
     let old = format!(
         "SELECT id FROM requests WHERE time < ?1 AND +id < coalesce(({first_kept}), id + 1)
-         ORDER BY time LIMIT {most}"
+         AND +id <= (SELECT last_row FROM indexed) ORDER BY time LIMIT {most}"
     );
     let delete = format!("DELETE FROM requests WHERE id IN ({old})");
     Ok(connection.execute(&delete, [kept.start, kept.end])? == most)
-}
-
-/// In the order of writing, which holds even if the clock was wrong.
-pub fn newest(connection: &Connection, limit: usize) -> Result<Vec<Row>> {
-    let query = format!("SELECT {COLUMNS} FROM requests ORDER BY id DESC LIMIT {limit}");
-    connection.prepare(&query)?.query_map([], read)?.collect()
 }
 
 /// The rows of a range of Unix milliseconds, oldest first.
@@ -81,10 +90,10 @@ pub struct Pages {
 }
 
 impl Pages {
-    pub fn new(from: i64, until: i64) -> Self {
+    pub fn new(range: Range<i64>) -> Self {
         Self {
-            next: (from, i64::MIN),
-            until,
+            next: (range.start, i64::MIN),
+            until: range.end,
         }
     }
 
@@ -104,7 +113,8 @@ impl Pages {
     }
 }
 
-fn read(row: &rusqlite::Row) -> Result<Row> {
+/// Reads a row that starts with [`COLUMNS`].
+pub fn read(row: &rusqlite::Row) -> Result<Row> {
     Ok(Row {
         time: from_unix_millis(row.get(0)?),
         request_id: row.get(1)?,
@@ -123,7 +133,13 @@ fn read(row: &rusqlite::Row) -> Result<Row> {
         duration_ms: row.get(19)?,
         error: row.get(20)?,
         attempt_log: read_json(row, 21)?,
-        ..Row::default()
+        team: row.get(22)?,
+        user: row.get(23)?,
+        tags: read_json(row, 24)?,
+        served_model: row.get(25)?,
+        provider_request_id: row.get(26)?,
+        waited_for: read_json(row, 27)?,
+        cost_source: row.get::<_, Option<String>>(28)?.map(Into::into),
     })
 }
 
@@ -139,7 +155,11 @@ pub fn read_used(row: &rusqlite::Row, first: usize) -> Result<Used> {
     })
 }
 
-pub fn read_json<T: serde::de::DeserializeOwned>(row: &rusqlite::Row, column: usize) -> Result<T> {
-    serde_json::from_str(&row.get::<_, String>(column)?)
+/// Reads a column of JSON, in which null stands for the type's default.
+pub fn read_json<T: DeserializeOwned + Default>(row: &rusqlite::Row, column: usize) -> Result<T> {
+    let Some(json) = row.get_ref(column)?.as_str_or_null()? else {
+        return Ok(T::default());
+    };
+    serde_json::from_str(json)
         .map_err(|error| Error::FromSqlConversionFailure(column, Type::Text, error.into()))
 }

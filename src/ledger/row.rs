@@ -89,17 +89,62 @@ impl Row {
         self.status < 400 && self.provider.is_some()
     }
 
-    pub(super) fn is_error(&self) -> bool {
-        self.status >= 400 && self.status != Self::CLIENT_LEFT
+    /// It used tokens, and none of them has a price.
+    pub fn is_unpriced(&self) -> bool {
+        self.used.is_unpriced()
     }
 
-    /// The attempts that used anything. A cut answer and its continuation may have two providers.
-    pub(super) fn shares(&self) -> impl Iterator<Item = (&AttemptRow, &Used)> {
-        let whole = (self.attempt_log.len() == 1).then_some(&self.used);
+    /// Where the last attempt went.
+    pub(super) fn target(&self) -> Target<'_> {
+        let named = || Target {
+            provider: self.provider.as_deref().unwrap_or_default(),
+            model: self.model.as_deref().unwrap_or_default(),
+            key: self.key.as_deref().unwrap_or_default(),
+        };
         self.attempt_log
-            .iter()
-            .filter_map(move |it| Some((it, it.used.as_ref().or(whole)?)))
+            .last()
+            .map_or_else(named, AttemptRow::target)
     }
+
+    pub(super) fn shares(&self) -> impl Iterator<Item = (Target<'_>, &Used)> {
+        shares(self.target(), &self.used, &self.attempt_log)
+    }
+}
+
+impl AttemptRow {
+    fn target(&self) -> Target<'_> {
+        Target {
+            provider: &self.provider,
+            model: &self.model,
+            key: &self.key,
+        }
+    }
+}
+
+/// Where an attempt went. The names are empty for a request that made none.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Target<'a> {
+    pub provider: &'a str,
+    pub model: &'a str,
+    pub key: &'a str,
+}
+
+/// Divides what a request used among its targets: a cut answer and its continuation may have two
+/// providers. If no attempt states its own use, the `whole` is that of the `last` target.
+pub(super) fn shares<'a>(
+    last: Target<'a>,
+    whole: &'a Used,
+    attempts: &'a [AttemptRow],
+) -> impl Iterator<Item = (Target<'a>, &'a Used)> {
+    let stated = attempts
+        .iter()
+        .filter_map(|attempt| Some((attempt.target(), attempt.used.as_ref()?)));
+    let is_undivided = attempts.iter().all(|attempt| attempt.used.is_none());
+    stated.chain(is_undivided.then_some((last, whole)))
+}
+
+pub(super) fn is_error(status: u16) -> bool {
+    status >= 400 && status != Row::CLIENT_LEFT
 }
 
 pub fn millis(span: Duration) -> u32 {

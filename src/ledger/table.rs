@@ -1,16 +1,18 @@
 //! The ledger's part in the store's thread: writes each batch with its sums, and deletes old rows.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::Transaction;
 
-use super::period::{DAY, unix_millis};
+use super::dimension::Grouper;
+use super::names::SeenNames;
+use super::period::{DAY, MINUTE, round_down, unix_millis};
 use super::queue::MOST_WAITING;
-use super::totals::{self, Rollup, SeenNames};
+use super::rollup::{self, BASIC, Breakdown, Rollup, Sums};
 use super::traffic::{self, Traffic};
-use super::{Ledger, Row, requests};
+use super::{Ledger, Row, indexer, requests};
 use crate::config::Live;
 use crate::limits::{Clock, Time};
 use crate::store::{StoreError, StoreTable};
@@ -25,9 +27,11 @@ struct LedgerTable {
     clock: Arc<dyn Clock>,
     batch: PendingBatch,
     names: SeenNames,
+    /// The indexer's own, as it may be days behind.
+    indexer_names: RefCell<SeenNames>,
     now: Time,
     next_sweep: Time,
-    /// The last write left old rows behind.
+    /// The last write left rows behind that are to be indexed or deleted.
     sweep_unfinished: Cell<bool>,
 }
 
@@ -46,21 +50,16 @@ impl Ledger {
         clock: Arc<dyn Clock>,
     ) -> Box<dyn StoreTable> {
         self.open();
-        let batch = Default::default();
-        let names = Default::default();
-        let now = Default::default();
-        let next_sweep = Default::default();
-        let sweep_unfinished = Default::default();
-        let ledger = self.clone();
         Box::new(LedgerTable {
-            ledger,
+            ledger: self.clone(),
             config,
             clock,
-            batch,
-            names,
-            now,
-            next_sweep,
-            sweep_unfinished,
+            batch: PendingBatch::default(),
+            names: SeenNames::default(),
+            indexer_names: RefCell::default(),
+            now: Time::default(),
+            next_sweep: Time::default(),
+            sweep_unfinished: Cell::new(false),
         })
     }
 }
@@ -77,11 +76,25 @@ impl LedgerTable {
             .saturating_sub(self.config.current().retention);
         let kept = unix_millis(Time::from_unix(oldest))..unix_millis(self.now);
         let most = self.batch.rows.len() + SWEEP_STEP;
-        self.sweep_unfinished
-            .set(requests::delete(transaction, kept, most)?);
+        let more_to_index = indexer::step(transaction, &mut self.indexer_names.borrow_mut())?;
+        let more_to_delete = requests::delete(transaction, kept, most)?;
+        self.sweep_unfinished.set(more_to_index || more_to_delete);
+        indexer::forget_deleted(transaction)?;
         // Even a trusted date may be a day ahead, and `usage` counts on these sums being there.
-        totals::sweep(transaction, trusted.shifted(-DAY * 1000))?;
+        rollup::sweep(transaction, trusted.shifted(-DAY * 1000))?;
         traffic::sweep(transaction, trusted)
+    }
+
+    /// Takes as many steps as the batch adds to the backlog, so that no rate of requests outruns it.
+    fn keep_up_indexing(&self, transaction: &Transaction) -> rusqlite::Result<()> {
+        for _ in (0..self.batch.rows.len()).step_by(indexer::STEP as usize) {
+            let backlog = indexer::backlog(transaction)?;
+            if backlog.end - backlog.start < indexer::STEP {
+                break;
+            }
+            indexer::step(transaction, &mut self.indexer_names.borrow_mut())?;
+        }
+        Ok(())
     }
 }
 
@@ -94,10 +107,15 @@ impl StoreTable for LedgerTable {
             traffic,
         } = &mut self.batch;
         let fresh = self.ledger.take(MOST_WAITING - rows.len());
+        let mut sums = Sums::default();
+        let mut grouper = Grouper::new(&BASIC, |second, group: &str, totals: &_| {
+            sums.add(round_down(second, MINUTE), group, totals);
+        });
         for row in &fresh {
-            rollup.add(row, &mut self.names);
+            grouper.add_row(row);
             traffic.add(row);
         }
+        rollup.extend(&sums, &mut self.names);
         rows.extend(fresh);
         !rows.is_empty() || self.is_sweep_due()
     }
@@ -107,7 +125,10 @@ impl StoreTable for LedgerTable {
             self.sweep(transaction)?;
         }
         requests::insert(transaction, &self.batch.rows)?;
-        self.batch.rollup.write(transaction)?;
+        for breakdown in Breakdown::all().filter(Breakdown::is_basic) {
+            self.batch.rollup.write(transaction, &breakdown)?;
+        }
+        self.keep_up_indexing(transaction)?;
         self.batch.traffic.write(transaction)
     }
 

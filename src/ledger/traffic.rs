@@ -105,7 +105,7 @@ pub struct Traffic(BTreeMap<i64, Summary>);
 impl Traffic {
     pub fn add(&mut self, row: &Row) {
         let summary = self.0.entry(seconds(row.time)).or_default();
-        summary.totals.add_request(row);
+        summary.totals.add_request(row.status);
         row.shares()
             .for_each(|(_, used)| summary.totals.add_used(used));
         // Refusals and model lists take no time, and would flatter the percentiles.
@@ -181,7 +181,7 @@ pub fn series(
     }
     let point = |(start, summary): (i64, Summary)| Point {
         time: from_unix_millis(start * 1000),
-        totals: summary.totals,
+        totals: summary.totals.for_display(),
         duration_ms: summary.duration.percentiles(),
         first_token_ms: summary.first_token.percentiles(),
     };

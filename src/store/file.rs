@@ -33,6 +33,11 @@ const MIGRATIONS: &[&str] = &[concat!(
     include_str!("schema/to_4_ledger.sql"),
 )];
 const VERSION: usize = FIRST_RELEASED + MIGRATIONS.len();
+/// For each version that has a migration: temporary views that give its tables today's shape. A
+/// command that only reads mustn't migrate, or the older gateway couldn't start on its file again.
+const READ_VIEWS: [&str; MIGRATIONS.len()] = [include_str!("schema/read_3.sql")];
+/// Checked for damage before a migration. The ledger's tables would take minutes.
+const SMALL_TABLES: [&str; 3] = ["client_keys", "client_state", "limit_state"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{} {problem}", path.display())]
@@ -98,7 +103,7 @@ pub(super) fn open(path: &Path) -> Result<Connection, FileProblem> {
     Ok(connection)
 }
 
-/// For reading alone. `None` if there is no file yet, or none with today's tables.
+/// For reading alone. `None` if there is no file yet, or it has no tables.
 pub(super) fn open_existing(path: &Path) -> Result<Option<Connection>, FileProblem> {
     if path
         .metadata()
@@ -108,8 +113,15 @@ pub(super) fn open_existing(path: &Path) -> Result<Option<Connection>, FileProbl
     }
     // As the last to close it, only a connection that may write tidies the log away.
     let connection = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    let Some(age) = version(&connection)?.checked_sub(FIRST_RELEASED) else {
+        return Ok(None);
+    };
+    if let Some(views) = READ_VIEWS.get(age) {
+        connection.pragma_update(None, "temp_store", "MEMORY")?;
+        connection.execute_batch(views)?;
+    }
     connection.pragma_update(None, "query_only", true)?;
-    Ok((version(&connection)? == VERSION).then_some(connection))
+    Ok(Some(connection))
 }
 
 /// Closing would move what a crash left in the log into the file, whoever's file that is.
@@ -157,10 +169,20 @@ fn version(connection: &Connection) -> Result<usize, FileProblem> {
     }
 }
 
+fn check_for_damage(connection: &Connection) -> Result<(), FileProblem> {
+    for table in SMALL_TABLES {
+        let check = format!("PRAGMA quick_check({table})");
+        let finding: String = connection.query_row(&check, [], |row| row.get(0))?;
+        if finding != "ok" {
+            return Err(FileProblem::Damaged(finding.replace('\n', " ")));
+        }
+    }
+    Ok(())
+}
+
 fn migrate(connection: &mut Connection) -> Result<(), FileProblem> {
-    let finding: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-    if finding != "ok" {
-        return Err(FileProblem::Damaged(finding.replace('\n', " ")));
+    if version(connection)? > 0 {
+        check_for_damage(connection)?;
     }
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // Another gateway may have got here first.

@@ -218,14 +218,13 @@ fn usage_works_before_during_and_after_a_run() {
     let mut gateway = gateway.restart(Signal::SIGKILL);
     gateway.ask(Chat).send().assert_answered();
     stop(&mut gateway);
+    let by_model = ["usage", "--by", "model", "--since", "2020-01"];
     assert_eq!(
-        gateway
-            .setup
-            .command(&["usage", "--by", "model", "--since", "1h"])
-            .unwrap(),
+        gateway.setup.command(&by_model).unwrap(),
         "MODEL      REQUESTS  ERRORS  INPUT  CACHED  OUTPUT     COST\n\
          a/model-a         2       0     22       0      14  $0.0002\n\
-         total             2       0     22       0      14  $0.0002\n"
+         total             2       0     22       0      14  $0.0002\n\n\
+         Requests from 2020-01-01 00:00:00 UTC until now.\n"
     );
     assert_eq!(
         gateway

@@ -1,1 +1,3 @@
-//! Finding requests, and totals over any period.
+//! Questions to the ledger: finding requests, and totals for any period.
+
+mod migration;

@@ -1,3 +1,6 @@
+mod search;
+mod usage;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,7 +70,7 @@ impl Fixture {
         let mut out = Vec::new();
         self.ledger
             .history
-            .export(format, Time::default(), self.clock.now(), &mut out)
+            .export(format, Period::default(), &mut out)
             .unwrap();
         String::from_utf8(out).unwrap()
     }
@@ -104,6 +107,8 @@ fn row(time: Time, client: &str, input: u64) -> Row {
         time,
         client: Some(client.into()),
         provider: Some("a".into()),
+        model: Some("m".into()),
+        key: Some("k".into()),
         status: 200,
         used: used(input),
         attempt_log: vec![attempt("a", "m", "success", None)],
@@ -111,10 +116,33 @@ fn row(time: Time, client: &str, input: u64) -> Row {
     }
 }
 
-fn inputs(history: &LedgerReader, by: By, since: Time, now: Time) -> Vec<(String, i64)> {
-    let rows = history.usage(by, since, now).unwrap().into_iter();
-    rows.map(|it| (it.name.unwrap_or_default(), it.totals.used.input_tokens))
-        .collect()
+fn since(since: Time) -> Period {
+    Period {
+        since: Some(since),
+        until: None,
+    }
+}
+
+/// Each row's names, joined by a space, and its input tokens.
+fn inputs(history: &LedgerReader, by: &str, period: Period, now: Time) -> Vec<(String, i64)> {
+    let report = history.usage(&by.parse().unwrap(), period, now).unwrap();
+    let rows = report.rows.into_iter().map(|row| {
+        let names: Vec<_> = row
+            .names
+            .into_iter()
+            .map(Option::unwrap_or_default)
+            .collect();
+        (names.join(" "), row.totals.used.input_tokens)
+    });
+    rows.collect()
+}
+
+fn newest(history: &LedgerReader) -> Vec<Row> {
+    let search = Search {
+        limit: 9,
+        ..Search::default()
+    };
+    history.search(&search).unwrap().rows
 }
 
 #[test]
@@ -161,102 +189,32 @@ fn a_row_comes_back_as_it_went_in() {
         first_token_ms: Some(7),
         duration_ms: 8,
         error: Some("e".into()),
+        team: name("t"),
+        user: name("u"),
+        tags: vec!["a".into(), "b".into()],
+        served_model: name("m-2"),
+        provider_request_id: name("p"),
+        waited_for: vec![WaitRow {
+            limit: "rpm".into(),
+            scope: "client c".into(),
+            started_ms: 1,
+            duration_ms: 2,
+        }],
+        cost_source: Some("config".into()),
         ..row(at(0), "c", 0)
     };
     let rig = Fixture::new("1d");
-    let recent = rig
-        .save(
-            at(1),
-            [
-                Row {
-                    time: at(-1),
-                    ..Row::default()
-                },
-                row.clone(),
-            ],
-        )
-        .recent(1);
-    assert_eq!(recent.unwrap(), [row]);
-}
-
-#[test]
-fn the_sums_since_any_moment_equal_those_of_the_rows() {
-    let mut random = fastrand::Rng::with_seed(6);
-    let rig = Fixture::new("forever");
-    let now = at(0);
-    let moment = |random: &mut fastrand::Rng| {
-        let range = random.choice([200, 3 * HOUR, 5 * DAY]);
-        let grain = random.choice([1, 60_000]);
-        let age = random.i64(0..range.unwrap() * 1000);
-        from_unix_millis(MIDNIGHT * 1000 - age + age % grain.unwrap())
-    };
-    let rows: Vec<_> = (0..900)
-        .map(|_| row(moment(&mut random), "c", random.u64(1..99)))
-        .collect();
-    rows.chunks(300)
-        .for_each(|batch| _ = rig.save(now, batch.to_vec()));
-    for _ in 0..60 {
-        let since = moment(&mut random);
-        let wanted = rows
-            .iter()
-            .filter(|it| it.time >= since)
-            .map(|it| it.used.input_tokens);
-        let wanted: i64 = wanted.sum();
-        for by in [By::Client, By::Key, By::Hour, By::Month] {
-            let found = inputs(&rig.ledger.history, by, since, now);
-            assert_eq!(
-                found.iter().map(|it| it.1).sum::<i64>(),
-                wanted,
-                "{by:?} {since:?}"
-            );
-        }
-    }
-}
-
-#[test]
-fn periods_are_in_order_and_names_by_spend() {
-    let rig = Fixture::new("forever");
-    let history = rig.save(
-        at(9),
+    let recent = rig.save(
+        at(1),
         [
-            row(at(-DAY - 1), "x", 1),
-            row(at(-1), "y", 4),
-            row(at(0), "x", 2),
+            Row {
+                time: at(-1),
+                ..Row::default()
+            },
+            row.clone(),
         ],
     );
-    let by = |by| format!("{:?}", inputs(history, by, Time::default(), at(9)));
-    assert_eq!(by(By::Client), r#"[("y", 4), ("x", 3)]"#);
-    assert_eq!(by(By::Month), r#"[("2026-02", 1), ("2026-03", 6)]"#);
-    assert_eq!(
-        by(By::Day),
-        r#"[("2026-02-28", 1), ("2026-03-01", 4), ("2026-03-02", 2)]"#
-    );
-    assert!(by(By::Hour).ends_with(r#"("2026-03-01T23:00Z", 4), ("2026-03-02T00:00Z", 2)]"#));
-}
-
-#[test]
-fn tokens_count_for_the_provider_that_used_them() {
-    let cut = attempt("a", "m", "transient", Some(used(10)));
-    let attempt_log = vec![cut, attempt("b", "m", "success", Some(used(30)))];
-    let rig = Fixture::new("1d");
-    let history = rig.save(
-        at(0),
-        [Row {
-            attempt_log,
-            ..row(at(0), "c", 40)
-        }],
-    );
-    let rows = history.usage(By::Model, at(0), at(0)).unwrap().into_iter();
-    let rows: Vec<_> = rows
-        .map(|it| {
-            (
-                it.name.unwrap(),
-                it.totals.requests,
-                it.totals.used.input_tokens,
-            )
-        })
-        .collect();
-    assert_eq!(rows, [("b/m".into(), 1, 30), ("a/m".into(), 0, 10)]);
+    assert_eq!(newest(recent)[0], row);
 }
 
 #[test]
@@ -265,16 +223,11 @@ fn old_rows_go_and_their_totals_stay() {
     rig.save(at(0), [row(at(-DAY), "c", 1), row(at(0), "c", 2)]);
     let history = rig.save(at(DAY + 1), []);
     assert_eq!(
-        history
-            .recent(9)
-            .unwrap()
-            .iter()
-            .map(|it| it.time)
-            .collect::<Vec<_>>(),
+        newest(history).iter().map(|it| it.time).collect::<Vec<_>>(),
         [at(0)]
     );
     assert_eq!(
-        inputs(history, By::Client, at(-DAY), at(DAY + 1)),
+        inputs(history, "client", since(at(-DAY)), at(DAY + 1)),
         [("c".into(), 3)]
     );
 }
@@ -286,22 +239,20 @@ fn a_row_that_a_wrong_clock_dated_lasts_as_long_as_its_neighbours() {
     rig.save(at(1), times.map(|time| row(time, "c", 1)));
     let history = rig.save(at(DAY), []);
     assert!(
-        history
-            .recent(9)
-            .unwrap()
+        newest(history)
             .iter()
             .map(|it| it.time)
             .eq(times.into_iter().rev())
     );
     assert_eq!(
-        inputs(history, By::Client, at(0), at(DAY)),
+        inputs(history, "client", since(at(0)), at(DAY)),
         [("c".into(), 2)]
     );
     assert_eq!(
-        inputs(history, By::Client, Time::default(), at(DAY)),
+        inputs(history, "client", since(Time::default()), at(DAY)),
         [("c".into(), 4)]
     );
-    assert_eq!(rig.save(at(3 * DAY), []).recent(9).unwrap().len(), 1);
+    assert_eq!(newest(rig.save(at(3 * DAY), [])).len(), 1);
 }
 
 #[test]
@@ -309,10 +260,7 @@ fn an_absurd_count_stops_no_batch() {
     let rig = Fixture::new("1d");
     rig.save(at(0), [row(at(0), "c", u64::MAX)]);
     assert_eq!(
-        rig.save(at(0), [row(at(0), "c", u64::MAX)])
-            .recent(9)
-            .unwrap()
-            .len(),
+        newest(rig.save(at(0), [row(at(0), "c", u64::MAX)])).len(),
         2
     );
 }
@@ -381,7 +329,7 @@ fn no_cell_becomes_a_formula() {
     let csv = rig.export(ExportFormat::Csv);
     for (_, cell) in cases {
         let line =
-            format!("\n2026-03-02T00:00:00.000Z,,{cell},,,a,,,200,0,1,0,0,0,0,0.000003,false,");
+            format!("\n2026-03-02T00:00:00.000Z,,{cell},,,a,m,k,200,0,1,0,0,0,0,0.000003,false,");
         assert!(csv.contains(&line), "{cell:?} in {csv}");
     }
 }
@@ -400,10 +348,10 @@ fn since_is_an_age_a_date_or_a_time() {
         ("1900-01-01", -MIDNIGHT),
     ];
     for (text, seconds) in cases {
-        assert_eq!(parse_since(text, at(0)), Ok(at(seconds)), "{text}");
+        assert_eq!(parse_time(text, at(0)), Ok(at(seconds)), "{text}");
     }
     for text in ["", "7", "-1d", "nand", "soon", "2026-02-30"] {
-        assert!(parse_since(text, at(0)).is_err(), "{text}");
+        assert!(parse_time(text, at(0)).is_err(), "{text}");
     }
 }
 
@@ -439,18 +387,6 @@ fn rows_that_cannot_wait_are_dropped_and_counted() {
 }
 
 #[test]
-fn callers_cannot_make_totals_without_end() {
-    let job = |day, n| Row {
-        purpose: Some(format!("job{n}").into()),
-        ..row(at(day * DAY), "c", 1)
-    };
-    let rig = Fixture::new("forever");
-    let history = rig.save(at(DAY), (0..1200).map(|n| job(0, n)).chain([job(1, 1200)]));
-    let totals = inputs(history, By::Purpose, at(0), at(DAY));
-    assert_eq!((totals.len(), &totals[0]), (1002, &("(other)".into(), 200)));
-}
-
-#[test]
 fn a_file_that_is_taken_away_is_reported_and_the_rows_wait() {
     let rig = Fixture::new("1d");
     let table = rig.ledger.table(rig.config.clone(), rig.clock.clone());
@@ -469,10 +405,7 @@ fn a_file_that_is_taken_away_is_reported_and_the_rows_wait() {
     std::fs::rename(&aside, &file).unwrap();
     store.flusher().flush();
     assert_eq!(
-        (
-            rig.ledger.health().error,
-            rig.ledger.history.recent(9).unwrap().len()
-        ),
+        (rig.ledger.health().error, newest(&rig.ledger.history).len()),
         (None, 1)
     );
 }
