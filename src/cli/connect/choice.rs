@@ -75,6 +75,21 @@ impl ChosenModels {
         })
     }
 
+    /// The main model, for a `client` that has none of its own.
+    pub fn needed_by(&self, client: &str) -> CommandResult<&ChosenModel> {
+        let missing = || format!("{client} needs a model; name one with --model PROVIDER/MODEL");
+        Ok(self.main.as_ref().ok_or_else(missing)?)
+    }
+
+    /// The main model, and then the others.
+    pub fn all(&self) -> impl Iterator<Item = &ChosenModel> {
+        let others = self
+            .listed
+            .iter()
+            .filter(|it| Some(&*it.name) != self.name());
+        self.main.iter().chain(others)
+    }
+
     pub fn name(&self) -> Option<&str> {
         self.main.as_ref().map(|model| model.name.as_str())
     }

@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use super::GatewayAccess;
 use super::choice::ChosenModel;
 use super::script::Script;
+use super::{GatewayAccess, editors};
 use crate::cli::CommandResult;
 use crate::wire::Format;
 
@@ -23,6 +23,18 @@ pub enum ClientProgram {
     Gemini,
     /// opencode
     Opencode,
+    /// aider
+    Aider,
+    /// Open WebUI
+    OpenWebui,
+    /// Cursor: values for its settings panel
+    Cursor,
+    /// Cline: values for its settings panel
+    Cline,
+    /// Continue: its config.yaml
+    Continue,
+    /// Zed: a part of its settings.json
+    Zed,
     /// OpenAI's SDKs, and programs built on them
     Openai,
     /// Anthropic's SDKs
@@ -38,7 +50,7 @@ impl ClientProgram {
             Self::Claude => Some("claude-sonnet-"),
             Self::Codex => Some("gpt-"),
             Self::Gemini => Some("gemini-"),
-            Self::Opencode | Self::Openai | Self::Anthropic | Self::Ollama => None,
+            _ => None,
         }
     }
 
@@ -50,6 +62,12 @@ impl ClientProgram {
             Self::Codex => codex(gateway, out),
             Self::Gemini => gemini(gateway, out),
             Self::Opencode => opencode(gateway, out)?,
+            Self::Aider => aider(gateway, out)?,
+            Self::OpenWebui => open_webui(gateway, out),
+            Self::Cursor => editors::cursor(gateway, out)?,
+            Self::Cline => editors::cline(gateway, out)?,
+            Self::Continue => editors::continue_dev(gateway, out)?,
+            Self::Zed => editors::zed(gateway, out)?,
             Self::Openai => sdk(gateway, "OPENAI_BASE_URL", "/v1", "OPENAI_API_KEY", out),
             Self::Anthropic => sdk(gateway, "ANTHROPIC_BASE_URL", "", "ANTHROPIC_API_KEY", out),
             Self::Ollama => sdk(gateway, "OLLAMA_HOST", "", "OLLAMA_API_KEY", out),
@@ -127,13 +145,8 @@ fn gemini(GatewayAccess { url, key, models }: &GatewayAccess, out: &mut Script) 
 }
 
 fn opencode(GatewayAccess { url, key, models }: &GatewayAccess, out: &mut Script) -> CommandResult {
-    let main = models.main.as_ref();
-    let main = main.ok_or("opencode needs a model; name one with --model PROVIDER/MODEL")?;
-    let entries = models
-        .listed
-        .iter()
-        .chain([main])
-        .map(|it| (it.name.clone(), opencode_model(it)));
+    let main = models.needed_by("opencode")?;
+    let entries = models.all().map(|it| (it.name.clone(), opencode_model(it)));
     let provider = json!({
         "npm": "@ai-sdk/openai-compatible",
         "options": { "baseURL": format!("{url}/v1"), "apiKey": format!("{{env:{KEY_VARIABLE}}}") },
@@ -166,6 +179,26 @@ fn opencode_model(model: &ChosenModel) -> Value {
         );
     }
     entry.into()
+}
+
+/// Its own variables leave `OPENAI_API_KEY` alone, which may hold a provider's key.
+fn aider(GatewayAccess { url, key, models }: &GatewayAccess, out: &mut Script) -> CommandResult {
+    let main = &models.needed_by("aider")?.name;
+    let small = models.small.as_ref().unwrap_or(main);
+    out.set("AIDER_OPENAI_API_BASE", format_args!("{url}/v1"));
+    out.set_word("AIDER_OPENAI_API_KEY", key);
+    out.set("AIDER_MODEL", format_args!("openai/{main}"));
+    out.set("AIDER_WEAK_MODEL", format_args!("openai/{small}"));
+    Ok(())
+}
+
+fn open_webui(GatewayAccess { url, key, .. }: &GatewayAccess, out: &mut Script) {
+    out.set("OPENAI_API_BASE_URL", format_args!("{url}/v1"));
+    out.set_word("OPENAI_API_KEY", key);
+    out.note(
+        "Open WebUI reads these at its first start only; later, enter them under Admin Settings, \
+         Connections. From a container, it needs an address other than loopback",
+    );
 }
 
 fn sdk(

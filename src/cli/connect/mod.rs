@@ -1,10 +1,11 @@
 //! `keyweir connect`: the settings that point a client at the gateway.
 //!
-//! Standard output is only shell code, so that it can be pasted or given to `eval`. Advice goes
-//! to standard error.
+//! Standard output is only shell code for `eval`, or what is to be pasted into an editor's
+//! settings. Advice goes to standard error.
 
 mod choice;
 mod clients;
+mod editors;
 mod script;
 
 use std::io::Write;

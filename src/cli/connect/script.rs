@@ -1,4 +1,4 @@
-//! Lines for a POSIX shell.
+//! Lines for a POSIX shell, or for an editor's settings.
 
 use std::fmt::Display;
 
@@ -38,6 +38,11 @@ impl Script {
                 .map(|value| format!("    {option} {} \\", quoted(value))),
         );
         self.lines.extend([r#"    "$@""#.into(), "}".into()]);
+    }
+
+    /// Adds text that is to be pasted, and isn't for a shell.
+    pub fn paste(&mut self, text: impl Display) {
+        self.lines.push(text.to_string());
     }
 
     pub fn note(&mut self, note: impl Into<String>) {

@@ -61,6 +61,11 @@ fn shell(script: &Script, first: &str, then: &str) -> Result<String, String> {
     }
 }
 
+fn is_pasted(client: ClientProgram) -> bool {
+    use ClientProgram::{Cline, Continue, Cursor, Zed};
+    matches!(client, Cline | Continue | Cursor | Zed)
+}
+
 fn variable(script: &Script, name: &str) -> String {
     shell(
         script,
@@ -138,7 +143,11 @@ fn a_key_comes_from_the_shell_and_is_never_printed() {
     let config = Some("[clients.me]\nkey = 'kw_clientsecret'");
     for &client in ClientProgram::value_variants() {
         let script = run(client, config, "", "").unwrap();
-        assert!(!format!("{script:?}").contains("secret"), "{script:?}");
+        let printed = format!("{script:?}").replace("secrets.KEYWEIR_KEY", "");
+        assert!(!printed.contains("secret"), "{script:?}");
+        if is_pasted(client) {
+            continue;
+        }
         assert!(
             shell(&script, "", "")
                 .unwrap_err()
@@ -238,4 +247,36 @@ fn a_gateway_can_be_named_by_its_url() {
             .to_string();
         assert!(error.contains("a URL such as"), "{error}");
     }
+}
+
+#[test]
+fn an_editor_gets_the_address_and_the_chosen_model_first() {
+    let name = r#"groq/a: "b" #c"#;
+    let url = "http://127.0.0.1:8787/v1";
+    let text = |client| run(client, Some(""), "", name).unwrap().lines.join("\n");
+
+    let config: Value = serde_saphyr::from_str(&text(ClientProgram::Continue)).unwrap();
+    assert_eq!(config["models"][0]["model"], name);
+    assert_eq!(config["models"][0]["apiBase"], url);
+    assert_eq!(
+        config["models"][1]["defaultCompletionOptions"]["contextLength"],
+        131072
+    );
+
+    let settings: Value = serde_json::from_str(&text(ClientProgram::Zed)).unwrap();
+    let provider = &settings["language_models"]["openai_compatible"]["keyweir"];
+    assert_eq!(provider["api_url"], url);
+    assert_eq!(provider["available_models"][0]["name"], name);
+    assert_eq!(
+        provider["available_models"][1],
+        json!({ "name": "groq/big", "max_tokens": 131072, "max_output_tokens": 8192 })
+    );
+
+    for client in [ClientProgram::Cursor, ClientProgram::Cline] {
+        assert!(text(client).contains(url) && text(client).contains(name));
+    }
+    let aider = run(ClientProgram::Aider, Some(""), "", name).unwrap();
+    assert_eq!(variable(&aider, "AIDER_MODEL"), format!("openai/{name}"));
+    let webui = run(ClientProgram::OpenWebui, Some(""), "", "").unwrap();
+    assert_eq!(variable(&webui, "OPENAI_API_BASE_URL"), url);
 }
