@@ -13,7 +13,7 @@ COPY . /src
 RUN cargo install --locked --path /src --root /out
 
 FROM debian:bookworm-slim
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates tzdata \
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl tzdata \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --system --uid 999 --user-group --home-dir /var/lib/keyweir keyweir \
     && install -d -o keyweir -g keyweir -m 0700 /var/lib/keyweir

@@ -185,22 +185,39 @@ provide_valkey() {
   PATH=$tool/bin:$PATH
 }
 
-make_valkey() { unpack_valkey "$1" || { rm -rf -- "$1" && conda_create "$1" valkey-server; }; }
+# The server is a link to a program in valkey-tools.
+make_valkey() {
+  unpack "$1" usr/bin/valkey-server valkey-server valkey-tools ||
+    { rm -rf -- "$1" && conda_create "$1" valkey-server; }
+}
 
-unpack_valkey() (
-  have apt-get && mkdir -p "$1/bin" && cd "$1" || exit
-  apt-cache show valkey-server &>/dev/null || locked apt apt_install
-  # The server is a link to a program in valkey-tools, which needs libraries that may be lacking.
-  local packages package
-  packages=$(apt-get install --simulate --no-install-recommends valkey-server 2>/dev/null) || exit
-  for package in valkey-server valkey-tools $(awk '$1 == "Inst" { print $2 }' <<<"$packages"); do
+# Puts haproxy on PATH, likewise without its service.
+provide_haproxy() {
+  if have haproxy; then return; fi
+  if ! cached haproxy make_haproxy; then
+    say "Missing: haproxy. Install it with your system's package manager."
+    return 1
+  fi
+  PATH=$tool/bin:$PATH
+}
+
+make_haproxy() { unpack "$1" usr/sbin/haproxy haproxy; }
+
+# unpack FOLDER PROGRAM PACKAGE...: unpacks Debian's packages with the libraries that are lacking,
+# and puts a script in FOLDER/bin that runs the program with those.
+unpack() (
+  local folder=$1 program=$2 needed package
+  shift 2
+  have apt-get && mkdir -p "$folder/bin" && cd "$folder" || exit
+  apt-cache show "$1" &>/dev/null || locked apt apt_install
+  needed=$(apt-get install --simulate --no-install-recommends "$1" 2>/dev/null) || exit
+  for package in "$@" $(awk '$1 == "Inst" { print $2 }' <<<"$needed"); do
     apt-get download -qq "$package" || exit
   done
   for package in ./*.deb; do dpkg-deb --extract "$package" . && rm "$package" || exit; done
-  local libraries=("$1"/usr/lib/*-linux-*)
-  printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' "${libraries[0]}" "$1/usr/bin/valkey-server" \
-    >bin/valkey-server
-  chmod +x bin/valkey-server && bin/valkey-server --version
+  local libraries=("$folder"/usr/lib/*-linux-*) script=bin/${program##*/}
+  printf '#!/bin/sh\nLD_LIBRARY_PATH="%s" exec "%s" "$@"\n' "${libraries[0]}" "$folder/$program" >"$script"
+  chmod +x "$script" && "$script" -v
 )
 
 # Sets KEYWEIR_TEST_MODEL. Call provide_python first.

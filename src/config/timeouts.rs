@@ -24,6 +24,9 @@ pub struct Timeouts {
     pub ping: Duration,
     #[serde(deserialize_with = "wait")]
     pub drain: Duration,
+    /// How long requests are still taken after SIGTERM, so that a balancer can stop sending them.
+    #[serde(deserialize_with = "wait")]
+    pub drain_delay: Duration,
     /// How long an unused connection to a provider is kept.
     #[serde(deserialize_with = "period")]
     pub pool_idle: Duration,
@@ -46,6 +49,7 @@ impl Default for Timeouts {
             hold: Duration::from_secs(55),
             ping: Duration::from_secs(15),
             drain: Duration::from_secs(600),
+            drain_delay: Duration::ZERO,
             // Under the minute after which most servers close an idle connection.
             pool_idle: Duration::from_secs(55),
             request: Duration::from_secs(300),

@@ -98,9 +98,10 @@ impl RunningGateway {
     pub fn serve(&mut self, signals: &Signals, mut peer: Option<&mut UpgradePeer>) {
         notify::ready();
         let mut drain: Option<Drain> = None;
+        let mut drain_begins: Option<Instant> = None;
         loop {
             heap::tidy(false);
-            let patience = if drain.is_some() {
+            let patience = if drain.is_some() || drain_begins.is_some() {
                 DRAIN_CHECK
             } else {
                 heap::TIDY_INTERVAL
@@ -109,7 +110,11 @@ impl RunningGateway {
                 (Some(Event::Interrupt), _) => break,
                 (Some(Event::Drain), peer) if drain.is_none() => {
                     peer.iter().for_each(|peer| peer.presence.note_stopping());
-                    drain = Some(self.stop());
+                    // A second signal ends the delay.
+                    drain_begins = Some(match drain_begins {
+                        None => self.announce_stop(),
+                        Some(_) => Instant::now(),
+                    });
                 }
                 (Some(Event::Drain) | None, _) => {}
                 (Some(event), Some(peer)) => {
@@ -121,6 +126,9 @@ impl RunningGateway {
                 (Some(_), None) => tracing::warn!(
                     "this gateway has no data_dir of its own, so it can't be upgraded"
                 ),
+            }
+            if drain.is_none() && drain_begins.is_some_and(|time| time <= Instant::now()) {
+                drain = Some(self.stop());
             }
             // systemd ends them all with the main process, and they need it to count for them.
             let has_followers = peer.as_ref().is_some_and(|peer| peer.has_followers());
@@ -134,15 +142,19 @@ impl RunningGateway {
         self.cut();
     }
 
-    fn stop(&mut self) -> Drain {
+    /// Fails `/readyz`, and returns the time at which the drain is to begin.
+    fn announce_stop(&self) -> Instant {
+        let timeouts = self.config.current().timeouts;
+        let delay = timeouts.drain_delay;
         self.service.fail_readiness();
-        notify::stopping(
-            self.config
-                .current()
-                .timeouts
-                .drain
-                .saturating_add(LAST_STEPS),
-        );
+        notify::stopping(delay + timeouts.drain + LAST_STEPS);
+        if !delay.is_zero() {
+            tracing::info!("no longer ready; requests are taken for another {delay:?}");
+        }
+        Instant::now() + delay
+    }
+
+    fn stop(&mut self) -> Drain {
         tracing::info!(requests = self.service.requests(), "draining");
         let drain = self.close(false);
         self.service.hang_up();

@@ -19,14 +19,23 @@ pub struct Listeners {
     gateway: Arc<Gateway>,
     workers: Arc<[Arc<Worker>]>,
     closed: watch::Sender<bool>,
+    stopped: watch::Sender<bool>,
 }
 
 impl Listeners {
     pub fn start(gateway: &Arc<Gateway>, listeners: Vec<TcpListener>) -> io::Result<Self> {
         let (closed, closing) = watch::channel(false);
+        let (stopped, stopping) = watch::channel(false);
         let threads = gateway.config.current().server.threads;
         let handshake = Arc::new(Handshake::new(&gateway.config)?);
-        let start = |_| Worker::start(gateway, handshake.clone(), closing.clone());
+        let start = |_| {
+            Worker::start(
+                gateway,
+                handshake.clone(),
+                closing.clone(),
+                stopping.clone(),
+            )
+        };
         let workers: Arc<[_]> = (0..threads).map(start).collect::<io::Result<_>>()?;
         let first = workers
             .first()
@@ -43,11 +52,13 @@ impl Listeners {
             gateway: gateway.clone(),
             workers: workers.clone(),
             closed,
+            stopped,
         })
     }
 
     /// Takes no more connections, and has clients leave theirs after the next reply.
     pub fn close(&self) {
+        self.stopped.send_replace(true);
         self.closed.send_replace(true);
     }
 
@@ -56,7 +67,9 @@ impl Listeners {
         self.workers.iter().for_each(|worker| worker.hang_up());
     }
 
+    /// Also has HTTP/1 clients reconnect after their next reply, so that a balancer can move them.
     pub fn fail_readiness(&self) {
+        self.stopped.send_replace(true);
         self.gateway.note_stopping();
     }
 

@@ -38,6 +38,8 @@ pub struct Worker {
     /// The same for all workers, so that a TLS session resumes on any.
     handshake: Arc<Handshake>,
     closing: ShutdownWatch,
+    /// Ends HTTP/1 keep-alive, ahead of `closing`. HTTP/2's GOAWAY would turn new clients away.
+    stopping: ShutdownWatch,
     connections: AtomicUsize,
     end: Notify,
 }
@@ -47,6 +49,7 @@ impl Worker {
         gateway: &Arc<Gateway>,
         handshake: Arc<Handshake>,
         closing: ShutdownWatch,
+        stopping: ShutdownWatch,
     ) -> io::Result<Arc<Self>> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let slot = Arc::new(OnceLock::new());
@@ -75,6 +78,7 @@ impl Worker {
             launcher,
             handshake,
             closing,
+            stopping,
             connections: AtomicUsize::new(0),
             end: Notify::new(),
         });
@@ -112,7 +116,7 @@ impl Worker {
             session.set_keepalive(Some(0));
             (stream, _) = self
                 .proxy
-                .process_new_http(session, &self.closing)
+                .process_new_http(session, &self.stopping)
                 .await?
                 .consume();
         }
