@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 use toml::de::DeTable;
 
 use super::{CommandResult, warn};
-use crate::config::{Admin, Config, ConfigError, Env, Source, default_data_dir, read_text};
+use crate::config::{
+    Admin, Config, ConfigError, DEFAULT_FILE, Env, Source, default_data_dir, read_text,
+};
 use crate::server::new_process;
 use crate::sharing::{AdminAccess, Link, ProcessRequest, RunFolder};
 
-const DEFAULT_FILE: &str = "keyweir.toml";
 /// A config must have a provider. This one is never called.
 const ANY_PROVIDER: &str = "providers.unused.base_url = 'http://unused.invalid'";
 /// How like `data_dir` a word must be to count as a slip for it, from 0 to 1.

@@ -49,7 +49,7 @@ enum Command {
     /// Run the gateway against simulated providers, with no key and no network
     Demo,
     /// Write a config file that says what the environment and .env say
-    Init(init::InitArgs),
+    Init,
     /// Print the config that stands for another gateway's
     Import(import::ImportArgs),
     /// Check the config, and print what it sets up
@@ -162,7 +162,7 @@ fn execute(command: Command, options: Options) -> CommandResult {
         Command::Status { json } => status::status(options.source()?, json),
         Command::Connect { client } => connect::connect(client, options.source()?),
         Command::Keys(command) => keys::keys(command, options.source()?),
-        Command::Init(args) => init::init(args, options.source()?),
+        Command::Init => init::init(options.source()?),
         Command::Import(args) => import::import(args, options.source()?),
         Command::Teams(args) => teams::teams(args, options.source()?),
         Command::Batch(args) => batch::batch(args, options.source()?),

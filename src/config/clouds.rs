@@ -3,11 +3,9 @@
 //! A shell often holds a cloud's general credentials for other work. They are used only if `.env`
 //! has them, or if a variable that is meant for the provider alone is set too.
 
-use std::collections::BTreeMap;
-
 use serde_json::json;
 
-use super::context::Variable;
+use super::context::Variables;
 use super::schema::Table;
 
 /// Settings and their variables. The first that is set counts.
@@ -72,7 +70,7 @@ const CLOUDS: [Cloud; 3] = [
 ];
 
 /// Adds to the providers that the usual `NAME_API_` variables have made.
-pub(super) fn add(providers: &mut Table, variables: &BTreeMap<String, Variable>) {
+pub(super) fn add(providers: &mut Table, variables: &Variables) {
     let set = |names: Names| {
         let names = names
             .iter()

@@ -10,20 +10,34 @@ use super::{Inputs, dotenv};
 /// Environment variables by name.
 pub type Env = HashMap<String, String>;
 
+/// No variable here is blank.
+pub(super) type Variables = BTreeMap<String, Variable>;
+
 pub const CLIENT_KEY: &str = "PROXY_API_KEY";
 pub const ADMIN_TOKEN: &str = "KEYWEIR_ADMIN_TOKEN";
 
 /// A private key in base64 is longer.
 const LONGEST_PATH: usize = 150;
+const MAX_FURTHER_DOTENVS: usize = 100;
+/// A `*.env` file with one of these words in its name holds placeholders.
+const TEMPLATES: [&str; 3] = ["example", "sample", "template"];
 
 pub(super) struct Context<'a> {
     /// What relative paths start from.
     dir: PathBuf,
-    /// No variable here is blank.
-    variables: BTreeMap<String, Variable>,
+    variables: Variables,
+    further: FurtherDotenvs,
     inputs: &'a mut Inputs,
     pub warnings: Vec<String>,
     pub skip_secrets: bool,
+}
+
+/// The other `*.env` files beside `.env`. A config file gets from them only what it names.
+#[derive(Default)]
+struct FurtherDotenvs {
+    variables: Variables,
+    /// Which were read, and which couldn't be.
+    notices: Vec<String>,
 }
 
 pub(super) struct Variable {
@@ -66,6 +80,7 @@ impl<'a> Context<'a> {
         Self {
             dir,
             variables,
+            further: FurtherDotenvs::default(),
             inputs,
             warnings: Vec::new(),
             skip_secrets: false,
@@ -74,35 +89,58 @@ impl<'a> Context<'a> {
 
     /// Adds the variables of `.env`. The process's own take precedence.
     pub fn read_dotenv(&mut self) -> Result<(), ConfigError> {
-        let file = self.dir.join(".env");
-        let text = match self.inputs.read(&file) {
+        let Some(variables) = self.dotenv(&self.dir.join(".env"))? else {
+            return Ok(());
+        };
+        add_missing(&mut self.variables, variables);
+        for name in further_dotenvs(&self.dir) {
+            // Such a file may be another program's, so a fault in it stops nothing.
+            let notice = match self.dotenv(&self.dir.join(&name)) {
+                Ok(variables) => {
+                    add_missing(&mut self.further.variables, variables.unwrap_or_default());
+                    format!("{name} is read too, after .env; to leave it out, rename it")
+                }
+                Err(error) => format!("{error}; this file is left out"),
+            };
+            self.further.notices.push(notice);
+        }
+        Ok(())
+    }
+
+    /// Lets the other `*.env` files count as `.env` does. Returns what a user should know of that.
+    pub fn adopt_further_dotenvs(&mut self) -> Vec<String> {
+        let further = std::mem::take(&mut self.further);
+        add_missing(&mut self.variables, further.variables);
+        further.notices
+    }
+
+    /// `None` if there is no such file.
+    fn dotenv(&mut self, file: &Path) -> Result<Option<Variables>, ConfigError> {
+        let text = match self.inputs.read(file) {
             Ok(text) => text,
             // A Python virtual environment is often a folder of this name.
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory) => {
-                return Ok(());
+                return Ok(None);
             }
-            Err(error) => return Err(Place::File(file).error(format!("can't be read: {error}"))),
+            Err(error) => {
+                return Err(Place::File(file.to_owned()).error(format!("can't be read: {error}")));
+            }
         };
         let at = |line| Place::Line {
-            file: file.clone(),
+            file: file.to_owned(),
             line,
             column: 1,
         };
         let entries = dotenv::parse(&text).map_err(|bad| at(bad.line).error(bad.message))?;
         // As in a shell, the last line for a name counts.
         let last: BTreeMap<_, _> = entries.iter().map(|entry| (&entry.name, entry)).collect();
-        for (name, entry) in last {
-            if let Some(variable) = Variable::new(&entry.value, at(entry.line)) {
-                self.variables
-                    .entry(name.clone())
-                    .or_insert(variable)
-                    .in_dotenv = true;
-            }
-        }
-        Ok(())
+        let set = last.into_iter().filter_map(|(name, entry)| {
+            Some((name.clone(), Variable::new(&entry.value, at(entry.line))?))
+        });
+        Ok(Some(set.collect()))
     }
 
-    pub fn variables(&self) -> &BTreeMap<String, Variable> {
+    pub fn variables(&self) -> &Variables {
         &self.variables
     }
 
@@ -164,21 +202,34 @@ impl<'a> Context<'a> {
         if self.skip_secrets {
             return Ok(setting.to_owned());
         }
-        let value = self.value(setting)?;
-        let secret = value.strip_prefix("Bearer ").unwrap_or(&value).trim();
-        if secret.is_empty() {
-            refuse(r#"the secret is empty; write "env:NAME", "file:PATH" or the key itself"#)
-        } else if secret.contains('\n') {
-            refuse("the secret has several lines; give each key an entry of its own")
-        } else if !secret.chars().all(|c| c == ' ' || c.is_ascii_graphic()) {
-            refuse("the secret has an invisible or non-ASCII character; copy it again")
-        } else {
-            Ok(secret.to_owned())
+        sendable(&self.value(setting)?)
+    }
+
+    /// A [`Self::secret`], or several from a variable whose name ends in `_KEYS`.
+    pub fn secrets(&mut self, setting: &str) -> Checked<Vec<String>> {
+        let is_list = matches!(
+            Reference::parse(setting),
+            Reference::Variable(name) if name.to_uppercase().ends_with("_KEYS")
+        );
+        if !is_list {
+            return Ok(vec![self.secret(setting)?]);
+        }
+        let list = self.value(setting)?;
+        let items = list.trim_matches(['[', ']']).split([',', ';', '\n']);
+        // A list of quoted items has lost its outermost quotes already.
+        let items = items.map(|item| item.trim().trim_matches(['"', '\'']));
+        match items.filter(|item| !item.is_empty()).collect::<Vec<_>>() {
+            items if items.is_empty() => refuse("the list has no key"),
+            items => items.into_iter().map(sendable).collect(),
         }
     }
 
     fn variable(&self, name: &str) -> Checked<String> {
-        if let Some(variable) = self.variables.get(name) {
+        if let Some(variable) = self
+            .variables
+            .get(name)
+            .or(self.further.variables.get(name))
+        {
             return Ok(variable.value.clone());
         }
         let known: Vec<&str> = self.variables.keys().map(String::as_str).collect();
@@ -226,6 +277,39 @@ impl Variable {
             in_dotenv: false,
         })
     }
+}
+
+fn sendable(value: &str) -> Checked<String> {
+    let secret = value.strip_prefix("Bearer ").unwrap_or(value).trim();
+    if secret.is_empty() {
+        refuse(r#"the secret is empty; write "env:NAME", "file:PATH" or the key itself"#)
+    } else if secret.contains('\n') {
+        refuse("the secret has several lines; give each key an entry of its own")
+    } else if !secret.chars().all(|c| c == ' ' || c.is_ascii_graphic()) {
+        refuse("the secret has an invisible or non-ASCII character; copy it again")
+    } else {
+        Ok(secret.to_owned())
+    }
+}
+
+fn add_missing(variables: &mut Variables, from_file: Variables) {
+    for (name, variable) in from_file {
+        variables.entry(name).or_insert(variable).in_dotenv = true;
+    }
+}
+
+/// The names of the `*.env` files in `dir`, in order.
+fn further_dotenvs(dir: &Path) -> Vec<String> {
+    let entries = dir.join(".").read_dir().into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .filter(|name| name.ends_with(".env") && !name.starts_with('.'))
+        .filter(|name| !TEMPLATES.iter().any(|word| name.contains(word)))
+        .filter(|name| dir.join(name).is_file())
+        .collect();
+    names.sort();
+    names.truncate(MAX_FURTHER_DOTENVS);
+    names
 }
 
 /// Docker's `--env-file` and Windows' `echo` keep the quotes that people put around a value.

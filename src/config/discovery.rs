@@ -17,6 +17,8 @@ pub struct DiscoveryPolicy {
     /// The models that are offered. An empty list allows all.
     allow: Vec<Glob>,
     ignore: Vec<Glob>,
+    /// Exceptions to `ignore`.
+    keep: Vec<Glob>,
     #[serde(deserialize_with = "period")]
     pub refresh: Duration,
 }
@@ -28,6 +30,7 @@ impl Default for DiscoveryPolicy {
             enabled: true,
             allow: Vec::new(),
             ignore: Vec::new(),
+            keep: Vec::new(),
             refresh,
         }
     }
@@ -37,7 +40,8 @@ impl DiscoveryPolicy {
     /// Whether a discovered model is listed, and answers to its bare name.
     pub fn offers(&self, model: &str) -> bool {
         let is_in = |globs: &[Glob]| globs.iter().any(|glob| glob.matches(model));
-        (self.allow.is_empty() || is_in(&self.allow)) && !is_in(&self.ignore)
+        let is_ignored = is_in(&self.ignore) && !is_in(&self.keep);
+        (self.allow.is_empty() || is_in(&self.allow)) && !is_ignored
     }
 }
 

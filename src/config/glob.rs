@@ -29,6 +29,19 @@ impl Glob {
         )
     }
 
+    /// The model that a route's `target` means for a `name` that this pattern matches. In the
+    /// target, `*` is the whole name, and `{*}` is the name without the pattern's fixed ends.
+    pub fn fill(&self, target: &str, name: &str) -> String {
+        let head = self.0.split('*').next().unwrap_or_default();
+        let tail = self.0.rsplit('*').next().unwrap_or_default();
+        let inner = name.strip_prefix(head).and_then(|it| it.strip_suffix(tail));
+        let pieces: Vec<_> = target
+            .split("{*}")
+            .map(|it| it.replace('*', name))
+            .collect();
+        pieces.join(inner.unwrap_or(name))
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         let Some((head, rest)) = self.0.split_once('*') else {
             return *self.0 == *name;

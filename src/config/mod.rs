@@ -37,6 +37,7 @@ mod timeouts;
 mod tls;
 mod units;
 mod url;
+mod writer;
 
 pub use abilities::Abilities;
 pub use authorities::Authorities;
@@ -55,6 +56,7 @@ pub use known::*;
 pub use learned_rules::{LearnedRule, LearnedRules};
 pub use limits::*;
 pub use live::{Live, ReloadLog};
+pub use load::DEFAULT_FILE;
 pub use model::*;
 pub use model_table::ModelTable;
 pub use provider::*;

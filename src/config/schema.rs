@@ -119,7 +119,8 @@ pub(super) struct ProviderFile {
     pub base_url: Option<String>,
     pub auth: Option<String>,
     pub endpoints: BTreeMap<String, EndpointFile>,
-    pub headers: Table,
+    /// A table, or a reference to one in JSON.
+    pub headers: Option<serde_json::Value>,
     pub proxy: Option<String>,
     pub ca: Option<String>,
     pub warm: Option<bool>,

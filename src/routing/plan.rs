@@ -65,7 +65,7 @@ impl Plan {
         let targets = route.targets.iter().map(|target| {
             let model = &target.model;
             let named = if model.contains('*') {
-                model.replace('*', asked).into()
+                route.name.fill(model, asked).into()
             } else {
                 model.clone()
             };
@@ -126,7 +126,14 @@ pub fn resolve(config: &Config, model: &str) -> Result<Plan, Fault> {
     match (route, direct) {
         (Some(route), _) if route.name.is_exact() => Ok(Plan::routed(route, model)),
         (_, Some((provider, rest))) => Ok(Plan::direct(provider, rest)),
-        (Some(route), None) => Ok(Plan::routed(route, model)),
+        (Some(route), None) => {
+            let plan = Plan::routed(route, model);
+            // What `{*}` leaves of a name may be empty, or a step in a path.
+            plan.targets
+                .iter()
+                .try_for_each(|it| check_name(&it.model))?;
+            Ok(plan)
+        }
         (None, None) => bare(config, model),
     }
 }

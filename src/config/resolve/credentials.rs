@@ -21,7 +21,8 @@ pub(super) enum Material {
     Credential(Credential),
 }
 
-pub(super) fn resolve(entry: &KeyFile, context: &mut Context<'_>) -> Checked<Material> {
+/// One, unless the entry names a list of secrets.
+pub(super) fn resolve(entry: &KeyFile, context: &mut Context<'_>) -> Checked<Vec<Material>> {
     let KeyFile {
         secret,
         oauth,
@@ -33,11 +34,20 @@ pub(super) fn resolve(entry: &KeyFile, context: &mut Context<'_>) -> Checked<Mat
     let grant = match (secret, oauth, entra, service_account, aws) {
         _ if context.skip_secrets => {
             // Stands in for the key, and differs from the others as the key would.
-            return Ok(Material::Secret(format!("unread-{}", fastrand::u64(..))));
+            return Ok(vec![Material::Secret(format!(
+                "unread-{}",
+                fastrand::u64(..)
+            ))]);
         }
         (Some(secret), None, None, None, None) => match context.value(secret)? {
             json if json.starts_with('{') && json.contains("\"type\"") => google(&json),
-            _ => return context.secret(secret).map(Material::Secret),
+            _ => {
+                return Ok(context
+                    .secrets(secret)?
+                    .into_iter()
+                    .map(Material::Secret)
+                    .collect());
+            }
         },
         (None, Some(file), None, None, None) => oauth_grant(file, context).under("oauth"),
         (None, None, Some(file), None, None) => entra_grant(file, context).under("entra"),
@@ -47,13 +57,13 @@ pub(super) fn resolve(entry: &KeyFile, context: &mut Context<'_>) -> Checked<Mat
             .under("service_account"),
         (None, None, None, None, Some(file)) => {
             let key = aws_key(file, context).under("aws")?;
-            return Ok(Material::Credential(Credential::Aws(key)));
+            return Ok(vec![Material::Credential(Credential::Aws(key))]);
         }
         _ => refuse(
             "a key needs exactly one of `secret`, `oauth`, `entra`, `service_account` and `aws`",
         ),
     };
-    Ok(Material::Credential(Credential::Grant(grant?)))
+    Ok(vec![Material::Credential(Credential::Grant(grant?))])
 }
 
 fn oauth_grant(file: &OAuthFile, context: &mut Context<'_>) -> Checked<Grant> {

@@ -26,11 +26,8 @@ pub(super) fn resolve(
     let mut names = chosen_names(file).under("keys")?;
     let mut seen = HashMap::new();
     let mut keys = Vec::new();
-    for (index, entry) in entries(file).enumerate() {
-        let (identity, secret, credential) = match credentials::resolve(entry, context)
-            .under(index)
-            .under("keys")?
-        {
+    for (index, entry, position, material) in materials(file, context).under("keys")? {
+        let (identity, secret, credential) = match material {
             Material::Secret(secret) => (secret.clone(), Some(secret.into()), None),
             Material::Credential(it) => (it.identity(), None, Some(Arc::new(it))),
         };
@@ -40,7 +37,8 @@ pub(super) fn resolve(
                     .under(index)
                     .under("keys");
             }
-            Some(name) => name.as_str().into(),
+            Some(name) if position == 0 => name.as_str().into(),
+            Some(name) => unique(name.as_str().into(), &mut names),
             None => default_name(entry, &identity, index, &mut names),
         };
         if let Some(doubt) = doubt(&identity).filter(|_| credential.is_none()) {
@@ -85,6 +83,25 @@ pub(super) fn resolve(
     Ok(keys)
 }
 
+/// Each key, with its entry, the entry's index, and the key's position in an entry that is a list.
+fn materials<'f>(
+    file: &'f ProviderFile,
+    context: &mut Context<'_>,
+) -> Checked<Vec<(usize, &'f KeyFile, usize, Material)>> {
+    let mut all = Vec::new();
+    for (index, entry) in entries(file).enumerate() {
+        let listed = credentials::resolve(entry, context)
+            .under(index)?
+            .into_iter();
+        all.extend(
+            listed
+                .enumerate()
+                .map(|(position, it)| (index, entry, position, it)),
+        );
+    }
+    Ok(all)
+}
+
 /// What is odd about a secret that was probably meant as something else.
 fn doubt(secret: &str) -> Option<&'static str> {
     let is_name = secret
@@ -93,7 +110,7 @@ fn doubt(secret: &str) -> Option<&'static str> {
     if secret.starts_with('$') || (is_name && secret.contains("_API_KEY")) {
         Some(r#"looks like a variable's name, and is sent as it is; write "env:NAME" to read one"#)
     } else if secret.contains(',') {
-        Some("has a comma, and is sent as one key; list keys apart, or number their variables")
+        Some("has a comma, and is sent as one key; a list goes in a variable named NAME_API_KEYS")
     } else {
         None
     }
@@ -153,6 +170,10 @@ fn default_name(
         .filter(|name| *name != secret)
         .and_then(|name| label(name).ok());
     let stem = usable.unwrap_or_else(|| format!("key-{}", index + 1).into());
+    unique(stem, taken)
+}
+
+fn unique(stem: Arc<str>, taken: &mut HashSet<Arc<str>>) -> Arc<str> {
     let mut name = Arc::clone(&stem);
     let mut copy = 1;
     while !taken.insert(Arc::clone(&name)) {

@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use serde_json::Value;
 
 use super::{Preset, Presets, cloud, endpoints, keys, models, network};
-use crate::config::context::Context;
+use crate::config::context::{Context, Reference};
 use crate::config::document::overlay;
 use crate::config::error::{Checked, Problem, Under, closest, refuse, shown};
 use crate::config::families::Family;
@@ -71,7 +71,7 @@ pub(super) fn resolve(
     Ok(Provider {
         name: label(name)?,
         endpoints,
-        headers: headers(&file.headers, context).under("headers")?,
+        headers: headers(file.headers.as_ref(), context).under("headers")?,
         keys,
         warm: file.warm.unwrap_or(true),
         region: file.region,
@@ -149,9 +149,17 @@ fn error_rules(mut rules: Vec<ErrorRule>, preset: &Table) -> Checked<Vec<ErrorRu
     Ok(rules)
 }
 
-fn headers(table: &Table, context: &mut Context<'_>) -> Checked<HeaderMap> {
+fn headers(setting: Option<&Value>, context: &mut Context<'_>) -> Checked<HeaderMap> {
+    let table: Table = match setting {
+        None => Table::new(),
+        Some(Value::String(text)) if !matches!(Reference::parse(text), Reference::Text(_)) => {
+            serde_json::from_str(&context.value_or(text, "{}")?)
+                .or_else(|_| refuse(r#"expected a JSON object, such as {"X-Title": "my-app"}"#))?
+        }
+        Some(table) => read(table)?,
+    };
     let mut headers = HeaderMap::new();
-    for (name, value) in table {
+    for (name, value) in &table {
         let added = header(name, value, context).and_then(|(name, value)| {
             headers
                 .try_insert(name, value)

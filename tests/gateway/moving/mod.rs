@@ -1,1 +1,4 @@
 //! Moving in from another gateway, or into a cluster.
+
+mod containers;
+mod key_proxy;
