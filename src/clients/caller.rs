@@ -7,8 +7,9 @@ use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use sha2::{Digest, Sha256};
 
-use super::keys::{CLOSED_TO_ALL, ClientKey, Keys, Mode};
-use crate::config::Class;
+use super::key::{ClientKey, Team};
+use super::keys::{CLOSED_TO_ALL, Keys, Mode};
+use crate::config::{Class, Client};
 use crate::limits::Time;
 use crate::wire::{Fault, FaultKind, query_parameter};
 
@@ -20,7 +21,10 @@ const HOW: &str = "send a gateway key as `Authorization: Bearer KEY` or in `x-ap
 
 /// The caller of a request. A gateway without client keys serves anyone.
 #[derive(Clone, Default)]
-pub struct Caller(pub(super) Option<Arc<ClientKey>>);
+pub struct Caller {
+    pub(super) key: Option<Arc<ClientKey>>,
+    pub(super) team: Option<Arc<Team>>,
+}
 
 impl Keys {
     /// Judges the first key sent. `query` is given only where a key may stand in it.
@@ -31,7 +35,7 @@ impl Keys {
         now: Time,
     ) -> Result<Caller, Fault> {
         if self.is_open() && self.mode != Mode::Demo {
-            return Ok(Caller(None));
+            return Ok(Caller::default());
         }
         let key = first_key(headers, query);
         if self.is_open()
@@ -39,21 +43,40 @@ impl Keys {
                 .as_ref()
                 .is_ok_and(|key| key.starts_with(PREFIX.as_bytes()))
         {
-            return Ok(Caller(None));
+            return Ok(Caller::default());
         }
         let client_key = self.client_key(
             &Sha256::digest(key.map_err(|it| self.refuse(it))?).into(),
             now,
         )?;
         client_key.limits.activity.note_use(now);
-        Ok(Caller(Some(client_key)))
+        self.with_team(client_key)
+    }
+
+    /// A key whose team is missing is refused, as it would go without that team's limits.
+    pub(super) fn with_team(&self, key: Arc<ClientKey>) -> Result<Caller, Fault> {
+        let team = self.team_of(&key);
+        if let (Some(name), None) = (&key.client.terms.team, &team) {
+            let message = format!(
+                "this key belongs to the team `{name}`, which doesn't exist; the gateway's \
+                 operator can make it with `keyweir teams create`, or change the key's team with \
+                 `keyweir keys update`"
+            );
+            return Err(Fault::new(FaultKind::Forbidden, message));
+        }
+        team.iter()
+            .for_each(|team| team.limits.activity.note_use(self.admission.now()));
+        Ok(Caller {
+            key: Some(key),
+            team,
+        })
     }
 
     /// The key with this digest, if it is good at this moment.
     pub(super) fn client_key(&self, digest: &[u8; 32], now: Time) -> Result<Arc<ClientKey>, Fault> {
         match self
             .find(digest)
-            .filter(|client_key| !client_key.is_revoked())
+            .filter(|client_key| client_key.works_at(now))
         {
             Some(client_key) if client_key.has_expired(now) => Err(Fault::new(
                 FaultKind::Unauthenticated,
@@ -65,52 +88,57 @@ impl Keys {
     }
 
     /// With the key store unread, nobody can say that a key is wrong, or that one is needed.
+    pub(super) fn check_known(&self) -> Result<(), Fault> {
+        self.check_loaded()?;
+        let undecided = self.why_undecided();
+        undecided.map_or(Ok(()), |why| Err(Fault::new(FaultKind::Unavailable, why)))
+    }
+
     fn refuse(&self, problem: &str) -> Fault {
-        self.check_read()
-            .and(self.check_exchange())
-            .err()
-            .unwrap_or_else(|| {
-                let advice = if self.is_closed_to_all() {
-                    CLOSED_TO_ALL
-                } else {
-                    HOW
-                };
-                Fault::new(
-                    FaultKind::Unauthenticated,
-                    format!("the API key is {problem}: {advice}"),
-                )
-            })
+        self.check_known().err().unwrap_or_else(|| {
+            let advice = if self.is_closed_to_all() {
+                CLOSED_TO_ALL
+            } else {
+                HOW
+            };
+            Fault::new(
+                FaultKind::Unauthenticated,
+                format!("the API key is {problem}: {advice}"),
+            )
+        })
     }
 }
 
 impl Caller {
     pub fn name(&self) -> Arc<str> {
-        self.0.as_ref().map_or_else(
+        self.key.as_ref().map_or_else(
             || ANONYMOUS.into(),
             |client_key| client_key.client.name.clone(),
         )
     }
 
     pub fn team(&self) -> Option<Arc<str>> {
-        self.0.as_ref()?.client.terms.team.clone()
+        Some(self.team.as_ref()?.client.name.clone())
     }
 
+    /// Its own, or else its team's.
     pub fn class(&self) -> Class {
-        let own = self.0.as_ref().and_then(|key| key.client.terms.class);
-        own.unwrap_or_default()
+        let stated = self.holders().find_map(|holder| holder.terms.class);
+        stated.unwrap_or_default()
     }
 
-    /// The body of `GET /v1/me`.
-    pub fn describe(&self, _keys: &Keys, _now: Time) -> Result<bytes::Bytes, Fault> {
-        Ok(serde_json::json!({ "client": self.name() })
-            .to_string()
-            .into())
+    /// Whose terms a request must meet: the client's, and then its team's.
+    pub(super) fn holders(&self) -> impl Iterator<Item = &Client> {
+        let own = self.key.iter().map(|key| &*key.client);
+        own.chain(self.team.iter().map(|team| &*team.client))
+    }
+
+    pub(super) fn has_budget(&self) -> bool {
+        self.holders().any(|holder| holder.terms.budget.is_some())
     }
 
     pub fn may_use(&self, model: &str) -> bool {
-        self.0
-            .as_ref()
-            .is_none_or(|client_key| client_key.client.may_use(model))
+        self.holders().all(|holder| holder.may_use(model))
     }
 
     pub fn check_model(&self, model: &str) -> Result<(), Fault> {

@@ -1,6 +1,5 @@
-//! Every client's key, in memory, kept in step with the config and the key store.
+//! Every client's key and every team, in memory, kept in step with the config and the key store.
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -9,50 +8,48 @@ use std::sync::{Arc, OnceLock};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
-use super::limiter::{ClientLimiter, ClientLimiters};
-use crate::config::{Client, Config};
-use crate::limits::Time;
+use super::key::{ClientKey, KeysByDigest, Team, TeamsByName};
+use super::limiter::ClientLimiters;
+use crate::config::Config;
 use crate::pool::Admission;
-use crate::store::{KeyChanges, KeyRow, KeyStore, StoreError};
+use crate::store::{KeyChanges, KeyRow, KeyStore, StoreError, TeamRow};
 use crate::wire::{Fault, FaultKind};
 
 /// What an operator can do about [`Keys::is_closed_to_all`].
 pub(super) const CLOSED_TO_ALL: &str = "this gateway requires a key and has none that works; make \
     one with `keyweir keys create NAME`, or serve callers without a key again with `keyweir keys open`";
 
-const NOT_JOINED: &str = "this gateway has never reached the server at `redis_url`, so it doesn't \
-    know whether callers need a key; its log says why. To serve anyone meanwhile, set \
-    `allow_anonymous = true` in [server]";
-
-/// Keys by their SHA-256.
-pub type KeysByDigest = HashMap<[u8; 32], Arc<ClientKey>>;
-
-/// The way to other gateways, where keys are made and revoked too.
+/// The way to other gateways, where keys and teams are made and changed too.
 pub trait KeyExchange: Send + Sync {
-    /// Passes on that a key was made or revoked, unless that is known already.
-    fn publish(&self, key: &ClientKey);
-    /// The keys that were made or revoked elsewhere, and that `stored` doesn't show yet.
-    fn take_new(&self, stored: &KeysByDigest) -> Vec<KeyRow>;
-    /// Has [`Self::take_new`] consider every key again.
+    /// Passes on how a key stands, unless that is known already.
+    fn publish_key(&self, key: &KeyRow);
+    fn publish_team(&self, team: &TeamRow);
+    /// What was made or changed elsewhere, and isn't among the stored `keys` and `teams` yet.
+    fn take_new(&self, keys: &KeysByDigest, teams: &TeamsByName) -> KeyChanges;
+    /// Has [`Self::take_new`] consider every key and team again.
     fn repeat(&self);
-    /// Whether this gateway has ever been told which keys there are.
-    fn has_answered(&self) -> bool;
+    /// Why this gateway has never been told which keys there are. `None` once it has.
+    fn why_unanswered(&self) -> Option<&'static str>;
 }
 
-/// Every client's key. Requests only load the maps, which a change replaces whole.
+/// Every client's key, and every team. Requests only load the maps, which a change replaces whole.
 pub struct Keys {
     pub(super) admission: Arc<Admission>,
     pub(super) mode: Mode,
     pub(super) configured: ArcSwap<KeysByDigest>,
     pub(super) stored: ArcSwap<KeysByDigest>,
+    configured_teams: ArcSwap<TeamsByName>,
+    stored_teams: ArcSwap<TeamsByName>,
     /// Held from reading a change until it is in `stored`, so that changes apply in order.
     pub(super) key_store: Mutex<KeyStore>,
     limiters: ClientLimiters,
     exchange: OnceLock<Arc<dyn KeyExchange>>,
-    /// Keys may exist that the exchange has yet to name, so nobody is served without one.
+    /// Set while keys may exist that the exchange has yet to name, so nobody is served without one.
     awaits_exchange: AtomicBool,
-    /// Other gateways' keys that couldn't be stored.
-    unsaved: Mutex<Vec<KeyRow>>,
+    /// What callers are told meanwhile.
+    why_waiting: OnceLock<&'static str>,
+    /// Other gateways' changes that couldn't be stored.
+    unsaved: Mutex<KeyChanges>,
     /// There is a key, or there was. Only a restart clears it.
     required: AtomicBool,
     /// The key store has been read once, or there was none at the start.
@@ -66,35 +63,6 @@ pub(super) enum Mode {
     Demo,
 }
 
-/// A key, and the client that holds it.
-pub struct ClientKey {
-    pub digest: [u8; 32],
-    pub client: Arc<Client>,
-    pub limits: ClientLimiter,
-    /// `None` for a client of the config.
-    pub made: Option<KeyRecord>,
-}
-
-pub struct KeyRecord {
-    pub last_four: String,
-    pub created: i64,
-    pub revoked: Option<i64>,
-}
-
-impl ClientKey {
-    pub fn is_revoked(&self) -> bool {
-        self.made
-            .as_ref()
-            .is_some_and(|made| made.revoked.is_some())
-    }
-
-    pub fn has_expired(&self, now: Time) -> bool {
-        self.client
-            .expires
-            .is_some_and(|expires| expires <= now.unix_second())
-    }
-}
-
 impl Keys {
     /// Until [`Self::refresh`] succeeds, only the config's clients are served.
     pub fn new(data_dir: &Path, admission: Arc<Admission>) -> Arc<Self> {
@@ -104,6 +72,7 @@ impl Keys {
     /// Keys that are kept nowhere. A caller who sends none is still served.
     pub fn for_demo(admission: Arc<Admission>) -> Result<Arc<Self>, StoreError> {
         let keys = Self::with(KeyStore::in_memory()?, Mode::Demo, admission);
+        keys.limiters.set_restored();
         keys.refresh().map(|()| keys)
     }
 
@@ -114,9 +83,12 @@ impl Keys {
             mode,
             configured: ArcSwap::default(),
             stored: ArcSwap::default(),
+            configured_teams: ArcSwap::default(),
+            stored_teams: ArcSwap::default(),
             key_store: Mutex::new(key_store),
             exchange: OnceLock::new(),
             awaits_exchange: AtomicBool::new(false),
+            why_waiting: OnceLock::new(),
             unsaved: Mutex::default(),
             required: AtomicBool::new(false),
             read: AtomicBool::new(false),
@@ -135,9 +107,23 @@ impl Keys {
             .collect()
     }
 
-    /// Whether the stored keys, and what their clients have used, have been read.
-    pub fn is_loaded(&self) -> bool {
-        self.read.load(Acquire)
+    /// A team of the config hides a stored one of its name.
+    pub fn team(&self, name: &str) -> Option<Arc<Team>> {
+        let find = |teams: &ArcSwap<TeamsByName>| teams.load().get(name).cloned();
+        let team = find(&self.configured_teams).or_else(|| find(&self.stored_teams));
+        team.filter(|team| team.exists)
+    }
+
+    /// By name.
+    pub fn teams(&self) -> Vec<Arc<Team>> {
+        let mut teams = TeamsByName::clone(&self.stored_teams.load());
+        teams.extend(TeamsByName::clone(&self.configured_teams.load()));
+        teams.into_values().filter(|team| team.exists).collect()
+    }
+
+    /// Whether the stored keys have been read, and their clients' spend has been restored.
+    fn is_loaded(&self) -> bool {
+        self.read.load(Acquire) && self.limiters.is_restored()
     }
 
     /// Whether callers are served without a key.
@@ -153,31 +139,42 @@ impl Keys {
         find(&self.configured).or_else(|| find(&self.stored))
     }
 
-    pub(super) fn check_read(&self) -> Result<(), Fault> {
-        if self.read.load(Acquire) {
+    pub(super) fn check_loaded(&self) -> Result<(), Fault> {
+        if self.is_loaded() {
             return Ok(());
         }
-        let message = "the gateway can't read the file with its client keys and budgets; \
-                       its log says why";
+        let message = "the gateway can't read its stored client keys and budgets; its log says why";
         Err(Fault::new(FaultKind::Unavailable, message))
     }
 
-    /// Refuses every caller of a gateway that knows of no key, but can't tell yet whether there are
-    /// any.
-    pub(super) fn check_exchange(&self) -> Result<(), Fault> {
-        if self.awaits_exchange.load(Acquire) && !self.required.load(Acquire) {
-            return Err(Fault::new(FaultKind::Unavailable, NOT_JOINED));
-        }
-        Ok(())
+    /// Why a gateway that knows of no key can't tell yet whether there are any, if that is so.
+    pub(super) fn why_undecided(&self) -> Option<&'static str> {
+        let is_undecided = self.awaits_exchange.load(Acquire) && !self.required.load(Acquire);
+        self.why_waiting.get().copied().filter(|_| is_undecided)
     }
 
     /// Why every caller gets a 503, if that is so.
     pub fn why_unavailable(&self) -> Option<&'static str> {
-        let has_budget = |key: &Arc<ClientKey>| key.client.terms.budget.is_some();
-        if !self.is_loaded() && self.configured.load().values().all(has_budget) {
-            return Some("the gateway can't read the file with its client keys; its log says why");
+        let has_budget = |key: &Arc<ClientKey>| {
+            let team = self.team_of(key);
+            key.client.terms.budget.is_some()
+                || team.is_some_and(|team| team.client.terms.budget.is_some())
+        };
+        if !self.read.load(Acquire) && self.configured.load().values().all(has_budget) {
+            return Some("the gateway can't read its stored client keys; its log says why");
         }
-        self.check_exchange().err().map(|_| NOT_JOINED)
+        self.why_undecided()
+    }
+
+    /// `None` if the key names no team, or one that doesn't exist.
+    pub(super) fn team_of(&self, key: &ClientKey) -> Option<Arc<Team>> {
+        self.team(key.client.terms.team.as_ref()?)
+    }
+
+    /// Has a key's waiting requests look again, as it or its terms may have changed.
+    fn wake(&self, key: &ClientKey) {
+        key.limits.wake_all();
+        self.team_of(key).inspect(|team| team.limits.wake_all());
     }
 
     /// Whether callers need a key although there is none, as after the key store was deleted.
@@ -192,8 +189,13 @@ impl Keys {
                 .all(|client_key| client_key.is_revoked())
     }
 
-    /// Applies a config's clients, at the start and after each reload.
+    /// Applies a config's clients and teams, at the start and after each reload.
     pub fn configure(&self, config: &Config) {
+        let teams = config.teams.iter().map(|(name, terms)| {
+            let team = Team::configured(name.clone(), terms.clone(), &self.limiters);
+            (name.clone(), Arc::new(team))
+        });
+        let old_teams = self.configured_teams.swap(Arc::new(teams.collect()));
         let client_keys = config.clients.iter().map(|(&digest, client)| {
             let limits = self.limiters.named(&client.name);
             (
@@ -211,8 +213,8 @@ impl Keys {
             config.server.is_exposed() || !config.clients.is_empty(),
             Release,
         );
-        old.values()
-            .for_each(|client_key| client_key.limits.wake_all());
+        old.values().for_each(|key| self.wake(key));
+        old_teams.values().for_each(|team| team.limits.wake_all());
     }
 
     /// Reads what has changed in the key store. This blocks. After an error, what was known still
@@ -247,119 +249,113 @@ impl Keys {
         }
         if !self.read.load(Acquire) {
             self.required.fetch_or(key_store.requires_keys(), Release);
-            for (name, snapshot) in key_store.states()? {
-                self.limiters.restore(&name, &snapshot);
-            }
             self.read.store(true, Release);
         }
         Ok(())
     }
 
-    pub(super) fn apply(&self, KeyChanges { mut rows, complete }: KeyChanges) {
+    fn apply(&self, mut changes: KeyChanges) {
+        let complete = changes.complete;
         if complete {
-            rows.extend_from_slice(&self.unsaved.lock());
-        } else if rows.is_empty() {
-            return;
+            changes.extend(self.unsaved.lock().clone());
         }
-        let any = rows.iter().any(|row| row.revoked.is_none());
-        let mut client_keys = if complete {
-            KeysByDigest::new()
-        } else {
-            KeysByDigest::clone(&self.stored.load())
+        // Teams first, so that no new key is seen without its team.
+        if complete || !changes.teams.is_empty() {
+            self.apply_teams(changes.teams, complete);
+        }
+        if complete || !changes.rows.is_empty() {
+            self.apply_keys(changes.rows, complete);
+        }
+        // A store that was replaced may lack other gateways' keys.
+        if let Some(exchange) = self.exchange.get().filter(|_| complete) {
+            exchange.repeat();
+        }
+    }
+
+    fn apply_teams(&self, rows: Vec<TeamRow>, complete: bool) {
+        let mut teams = match complete {
+            true => TeamsByName::new(),
+            false => TeamsByName::clone(&self.stored_teams.load()),
         };
-        let changed: Vec<_> = rows.into_iter().map(|row| self.key_from_row(row)).collect();
-        client_keys.extend(
+        let changed = rows
+            .into_iter()
+            .map(|row| Team::stored(row, &self.limiters));
+        let changed: Vec<_> = changed.map(Arc::new).collect();
+        teams.extend(
             changed
                 .iter()
-                .map(|client_key| (client_key.digest, client_key.clone())),
+                .map(|it| (it.client.name.clone(), it.clone())),
         );
-        self.stored.store(Arc::new(client_keys));
-        self.required.fetch_or(any, Release);
-        changed
-            .iter()
-            .for_each(|client_key| client_key.limits.wake_all());
-        if let Some(exchange) = self.exchange.get() {
-            changed.iter().for_each(|key| exchange.publish(key));
-            // A store that was replaced may lack other gateways' keys.
-            if complete {
-                exchange.repeat();
+        self.stored_teams.store(Arc::new(teams));
+        for team in changed {
+            team.limits.wake_all();
+            if let Some((exchange, row)) = self.exchange.get().zip(team.made.as_ref()) {
+                exchange.publish_team(row);
             }
         }
     }
 
-    pub(super) fn key_from_row(&self, row: KeyRow) -> Arc<ClientKey> {
-        let KeyRow {
-            sha256: digest,
-            name,
-            last_four,
-            terms,
-            created,
-            expires,
-            revoked,
-        } = row;
-        let (terms, expires) = match serde_json::from_str(&terms) {
-            Ok(terms) => (terms, expires),
-            Err(error) => {
-                tracing::warn!(client = name, %error, "a key's terms can't be read; it is refused");
-                (Default::default(), Some(created))
-            }
+    fn apply_keys(&self, rows: Vec<KeyRow>, complete: bool) {
+        let any = rows.iter().any(|row| row.revoked.is_none());
+        let mut keys = match complete {
+            true => KeysByDigest::new(),
+            false => KeysByDigest::clone(&self.stored.load()),
         };
-        let client = Arc::new(Client {
-            name: name.into(),
-            terms,
-            expires,
-        });
-        let limits = self.limiters.named(&client.name);
-        Arc::new(ClientKey {
-            digest,
-            client,
-            limits,
-            made: Some(KeyRecord {
-                last_four,
-                created,
-                revoked,
-            }),
-        })
+        let changed = rows
+            .into_iter()
+            .map(|row| ClientKey::stored(row, &self.limiters));
+        let changed: Vec<_> = changed.map(Arc::new).collect();
+        keys.extend(changed.iter().map(|key| (key.digest, key.clone())));
+        self.stored.store(Arc::new(keys));
+        self.required.fetch_or(any, Release);
+        for key in changed {
+            self.wake(&key);
+            if let Some((exchange, row)) = self.exchange.get().zip(key.made.as_ref()) {
+                exchange.publish_key(row);
+            }
+        }
     }
 
-    /// Trades keys through `exchange` from now on. Until that has answered, callers without a key
-    /// are refused, unless the config allows them. This blocks.
+    /// Trades keys and teams through `exchange` from now on. Until that has answered, callers
+    /// without a key are refused, unless the config allows them. This blocks.
     pub fn join(&self, exchange: Arc<dyn KeyExchange>, config: &Config) {
+        if let Some(why) = exchange.why_unanswered() {
+            _ = self.why_waiting.set(why);
+        }
         self.awaits_exchange
             .store(!config.server.allow_anonymous, Release);
         let exchange = self.exchange.get_or_init(|| exchange);
-        self.stored
-            .load()
-            .values()
-            .for_each(|key| exchange.publish(key));
+        for team in self.stored_teams.load().values() {
+            team.made.iter().for_each(|row| exchange.publish_team(row));
+        }
+        for key in self.stored.load().values() {
+            key.made.iter().for_each(|row| exchange.publish_key(row));
+        }
         if let Err(error) = self.adopt_keys() {
             tracing::warn!("{error}. Until then, other gateways' keys are kept only in memory");
         }
     }
 
-    /// Stores the keys that other gateways have made or revoked. This blocks.
+    /// Stores the keys and teams that other gateways have made or changed. This blocks.
     pub(super) fn adopt_keys(&self) -> Result<(), StoreError> {
         let Some(exchange) = self.exchange.get() else {
             return Ok(());
         };
         let mut key_store = self.key_store.lock();
-        // Asked first, so that the rows are sure to include that answer.
-        let has_answered = exchange.has_answered();
-        let mut rows = std::mem::take(&mut *self.unsaved.lock());
-        rows.extend(exchange.take_new(&self.stored.load_full()));
+        // Asked first, so that the changes are sure to include that answer.
+        let has_answered = exchange.why_unanswered().is_none();
+        let mut changes = std::mem::take(&mut *self.unsaved.lock());
+        changes.extend(exchange.take_new(&self.stored.load_full(), &self.stored_teams.load_full()));
         let mut written = Ok(());
-        if !rows.is_empty() {
+        if !changes.is_empty() {
             written = key_store
-                .adopt(&rows)
+                .adopt(&changes)
                 .and_then(|()| self.catch_up(&mut key_store, false));
         }
         if written.is_err() {
             // A full disk must not keep a revoked key working.
-            self.unsaved.lock().clone_from(&rows);
-            self.apply(KeyChanges {
-                rows,
-                complete: false,
-            });
+            self.unsaved.lock().clone_from(&changes);
+            self.apply(changes);
         }
         self.awaits_exchange.fetch_and(!has_answered, Release);
         written

@@ -1,9 +1,9 @@
 //! Each client's limiter. It goes by the client's name, so it outlasts a reload and a change of
-//! key.
+//! key. A team has a limiter of the same kind.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::sync::mpsc::{self, Receiver, Sender};
 
@@ -17,12 +17,16 @@ use crate::limits::{
 };
 use crate::wire::Usage;
 
+/// Starts the name of a team's limiter. No client's name has a tab in it.
+const TEAM_PREFIX: &str = "team\t";
+
 pub struct ClientLimiters {
     context: Arc<LimiterContext>,
     by_name: Mutex<HashMap<Arc<str>, ClientLimiter>>,
     /// Holds each client at most once.
     changes: Sender<Arc<Activity>>,
     changed: Mutex<Receiver<Arc<Activity>>>,
+    is_restored: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -53,6 +57,8 @@ pub struct ClientScope {
 pub struct ClientDemand {
     /// The terms come with the request, as two keys of one name may have different ones.
     pub client: Arc<Client>,
+    /// The client that calls. A team's members take turns.
+    pub caller: Arc<str>,
     pub input_tokens: u64,
     pub max_output: Option<u64>,
     /// The most that the call is expected to cost, in billionths of a dollar.
@@ -64,6 +70,8 @@ pub struct ClientDemand {
 pub struct Consumed {
     pub usage: Option<Usage>,
     pub dollars: u64,
+    /// Whether it counts against the limits on requests.
+    pub is_request: bool,
 }
 
 impl ClientLimiters {
@@ -74,6 +82,7 @@ impl ClientLimiters {
             by_name: Mutex::default(),
             changes,
             changed: Mutex::new(changed),
+            is_restored: AtomicBool::new(false),
         }
     }
 
@@ -83,6 +92,10 @@ impl ClientLimiters {
             .entry(name.clone())
             .or_insert_with(|| self.create(name))
             .clone()
+    }
+
+    pub fn of_team(&self, name: &str) -> ClientLimiter {
+        self.named(&format!("{TEAM_PREFIX}{name}").into())
     }
 
     fn create(&self, name: &Arc<str>) -> ClientLimiter {
@@ -118,20 +131,22 @@ impl ClientLimiters {
         changed.into_iter().map(unmark).collect()
     }
 
-    /// Adds what a client had used before this process started.
-    pub fn restore(&self, name: &Arc<str>, snapshot: &ScopeSnapshot) {
-        let update = Update {
-            id: &ScopeId::default(),
-            before: &ScopeSnapshot::default(),
-            after: snapshot,
-        };
-        self.named(name)
-            .limiter
-            .change_now(|state| state.scopes.apply(update));
+    /// Whether the limiters hold what was used before this process started. No budget can be
+    /// judged until they do.
+    pub fn is_restored(&self) -> bool {
+        self.is_restored.load(Acquire)
+    }
+
+    pub fn set_restored(&self) {
+        self.is_restored.store(true, Release);
     }
 }
 
 impl ClientLimiter {
+    pub fn owner(&self) -> Owner {
+        Owner::Client(self.activity.name.clone())
+    }
+
     /// What finished calls have cost in the current period, in billionths of a dollar.
     pub fn spent(&self, per: BudgetPeriod, now: Time) -> u64 {
         self.limiter
@@ -209,11 +224,12 @@ impl ScopeSet for ClientScope {
     const CANCELLED: Consumed = Consumed {
         usage: None,
         dollars: 0,
+        is_request: true,
     };
     const IS_FIRST_STAGE: bool = true;
 
     fn client(demand: &ClientDemand) -> &Arc<str> {
-        &demand.client.name
+        &demand.caller
     }
 
     fn line(&mut self, _: &ClientDemand) -> Result<usize, Blocked> {
@@ -268,6 +284,9 @@ impl ScopeSet for ClientScope {
         let usage = outcome.usage.unwrap_or_default();
         let mut cost = Cost::call(usage.input, usage.output);
         cost.dollars = outcome.dollars;
+        if !outcome.is_request {
+            cost.subtract(Cost::call(0, 0));
+        }
         cost
     }
 

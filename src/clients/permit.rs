@@ -1,12 +1,13 @@
-//! One request's way through its client's limits and budget, before it asks a provider for room.
+//! One request's way through the limits and budgets of its client and then of its team, before it
+//! asks a provider for room.
 
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use super::caller::Caller;
-use super::keys::{ClientKey, Keys};
-use super::limiter::{ClientDemand, ClientScope, Consumed};
+use super::keys::Keys;
+use super::limiter::{ClientDemand, ClientLimiter, ClientScope, Consumed};
 use crate::config::{Client, Config, Limits};
 use crate::ledger::cost;
 use crate::limits::{AWAIT_CLAIM, Blocked, Cause, Permit, QueueSlot, Time, from_usd, renews};
@@ -20,11 +21,7 @@ const UNBOUNDED_OUTPUT: u64 = 32_768;
 impl Caller {
     /// A budget can't count what has no price, so a client with one is kept from such targets.
     pub fn keep_to_prices(&self, plan: &mut Plan) -> Result<(), Fault> {
-        let has_budget = self
-            .0
-            .as_ref()
-            .is_some_and(|it| it.client.terms.budget.is_some());
-        if !has_budget || plan.narrow(|target| target.settings.price.is_some()) {
+        if !self.has_budget() || plan.narrow(|target| target.settings.price.is_some()) {
             return Ok(());
         }
         let target = plan
@@ -40,14 +37,18 @@ impl Caller {
     }
 }
 
-/// One request's wait for its client's limits and budget, and then its permit.
+/// One request's wait for the limits and budgets of its client and its team, and then its permits.
 ///
-/// Dropping it leaves the queue or releases the permit, so a cancelled request frees both.
+/// Dropping it leaves the queue or releases the permits, so a cancelled request frees both.
 pub struct ClientPermit {
     keys: Arc<Keys>,
-    key: Arc<ClientKey>,
-    demand: ClientDemand,
-    progress: PermitProgress,
+    /// Of the key that the request came with.
+    digest: [u8; 32],
+    own: Stage,
+    /// It comes second, so that a request that waits for its own limits holds none of the team's.
+    team: Option<Box<Stage>>,
+    /// Taken once the request has to wait.
+    share: Option<QueueShare>,
     deadline: Time,
     /// Up to when the wait has been reported to the failover.
     counted: Time,
@@ -56,13 +57,74 @@ pub struct ClientPermit {
     max_queue_bytes: usize,
 }
 
+/// A request's way through one limiter: its client's, or its team's.
+struct Stage {
+    /// `client` or `team`.
+    kind: &'static str,
+    limits: ClientLimiter,
+    demand: ClientDemand,
+    progress: PermitProgress,
+}
+
 enum PermitProgress {
-    /// The share is taken once the request has to wait.
-    Acquiring(QueueSlot<ClientScope>, Option<QueueShare>),
+    Acquiring(QueueSlot<ClientScope>),
     Admitted(Permit<ClientScope>),
-    /// The client has neither limits nor a budget, so only its spend is recorded.
+    /// There are neither limits nor a budget, so only the spend is recorded.
     Unlimited,
     Settled,
+}
+
+impl Stage {
+    fn new(kind: &'static str, limits: &ClientLimiter, demand: ClientDemand, keys: &Keys) -> Self {
+        let terms = &demand.client.terms;
+        let progress = if terms.budget.is_none() && terms.limits == Limits::NONE {
+            PermitProgress::Unlimited
+        } else {
+            let ticket = keys.admission.tickets(1);
+            PermitProgress::Acquiring(QueueSlot::new(limits.limiter.clone(), ticket))
+        };
+        Self {
+            kind,
+            limits: limits.clone(),
+            demand,
+            progress,
+        }
+    }
+
+    fn slot(&self) -> Option<&QueueSlot<ClientScope>> {
+        match &self.progress {
+            PermitProgress::Acquiring(slot) => Some(slot),
+            _ => None,
+        }
+    }
+
+    fn acquire(&mut self, now: Time, waker: &Waker) -> Result<(), Blocked> {
+        if let PermitProgress::Acquiring(slot) = &mut self.progress {
+            self.progress = PermitProgress::Admitted(slot.acquire(&self.demand, waker, now)?);
+        }
+        Ok(())
+    }
+
+    /// Goes by the terms of `client` from now on, and keeps its place in the queue.
+    fn follow(&mut self, client: &Arc<Client>, now: Time) {
+        let old = &self.demand.client;
+        if client.name == old.name && !Arc::ptr_eq(client, old) {
+            self.demand.client = client.clone();
+            self.slot()
+                .inspect(|slot| slot.replace_demand(&self.demand, now));
+        }
+    }
+
+    fn settle(&mut self, consumed: Consumed, now: Time) {
+        match std::mem::replace(&mut self.progress, PermitProgress::Settled) {
+            PermitProgress::Acquiring(mut slot) => slot.leave(now),
+            PermitProgress::Admitted(mut permit) => permit.settle(consumed, now),
+            PermitProgress::Unlimited if consumed.dollars > 0 => {
+                self.limits.add_spend(consumed.dollars, now)
+            }
+            PermitProgress::Unlimited | PermitProgress::Settled => {}
+        }
+    }
 }
 
 impl ClientPermit {
@@ -75,35 +137,35 @@ impl ClientPermit {
         demand: &Demand,
         now: Time,
     ) -> Result<Option<Self>, Fault> {
-        let Some(key) = caller.0.clone() else {
+        let Some(key) = &caller.key else {
             return Ok(None);
         };
-        let terms = &key.client.terms;
         let mut worst_cost = 0;
-        if terms.budget.is_some() {
-            keys.check_read()?;
+        if caller.has_budget() {
+            keys.check_loaded()?;
             let costs = plan
                 .targets
                 .iter()
                 .filter_map(|target| worst_case(target, demand));
             worst_cost = costs.max().unwrap_or(0);
         }
-        let progress = if terms.budget.is_none() && terms.limits == Limits::NONE {
-            PermitProgress::Unlimited
-        } else {
-            let slot = QueueSlot::new(key.limits.limiter.clone(), keys.admission.tickets(1));
-            PermitProgress::Acquiring(slot, None)
+        let stage = |kind, client: &Arc<Client>, limits| {
+            let demand = ClientDemand {
+                client: client.clone(),
+                caller: key.client.name.clone(),
+                input_tokens: demand.input_tokens,
+                max_output: demand.max_output.map(|it| for_all_choices(it, demand)),
+                worst_cost,
+            };
+            Stage::new(kind, limits, demand, keys)
         };
+        let team = caller.team.as_ref();
         Ok(Some(Self {
             keys: keys.clone(),
-            demand: ClientDemand {
-                client: key.client.clone(),
-                input_tokens: demand.input_tokens,
-                max_output: demand.max_output,
-                worst_cost,
-            },
-            key,
-            progress,
+            digest: key.digest,
+            own: stage("client", &key.client, &key.limits),
+            team: team.map(|team| Box::new(stage("team", &team.client, &team.limits))),
+            share: None,
             deadline: now + config.timeouts.queue,
             counted: now,
             body_bytes: demand.body_bytes,
@@ -115,7 +177,7 @@ impl ClientPermit {
     /// Tells the failover how long the request has waited since it was last told.
     pub fn count_wait(&mut self, failover: &mut Failover, now: Time) {
         let since = std::mem::replace(&mut self.counted, now);
-        if matches!(self.progress, PermitProgress::Acquiring(_, Some(_))) {
+        if self.share.is_some() {
             failover.waited_for_client(now.since(since));
         }
     }
@@ -141,58 +203,62 @@ impl ClientPermit {
 
     /// Replaces what was reserved by what all of the request's attempts used and cost.
     pub fn settle(&mut self, usage: Usage, cost_usd: f64, now: Time) {
-        let dollars = from_usd(cost_usd);
-        match std::mem::replace(&mut self.progress, PermitProgress::Settled) {
-            PermitProgress::Admitted(mut permit) => permit.settle(
-                Consumed {
-                    usage: Some(usage),
-                    dollars,
-                },
-                now,
-            ),
-            PermitProgress::Unlimited if dollars > 0 => self.key.limits.add_spend(dollars, now),
-            _ => {}
-        }
+        let consumed = Consumed {
+            usage: Some(usage),
+            dollars: from_usd(cost_usd),
+            is_request: true,
+        };
+        self.share = None;
+        self.stages().for_each(|stage| stage.settle(consumed, now));
+    }
+
+    fn stages(&mut self) -> impl Iterator<Item = &mut Stage> {
+        std::iter::once(&mut self.own).chain(self.team.as_deref_mut())
+    }
+
+    /// The stage that the request has yet to pass, or else the last.
+    fn current(&self) -> &Stage {
+        let team = self.team.as_deref();
+        team.filter(|_| self.own.slot().is_none())
+            .unwrap_or(&self.own)
     }
 
     /// `None` once the request may go.
     fn acquire(&mut self, now: Time, waker: &Waker) -> Result<Option<Blocked>, Fault> {
-        let PermitProgress::Acquiring(slot, _) = &mut self.progress else {
-            return Ok(None);
-        };
-        if slot.is_queued() {
+        if self.current().slot().is_some_and(QueueSlot::is_queued) {
             // The key may have been revoked, or given other terms, while the request waited.
-            let client = self.keys.client_key(&self.key.digest, now)?.client.clone();
-            if client.name == self.demand.client.name && !Arc::ptr_eq(&client, &self.demand.client)
+            let key = self.keys.client_key(&self.digest, now)?;
+            self.own.follow(&key.client, now);
+            if let Some(stage) = &mut self.team
+                && let Some(team) = self.keys.team(&stage.demand.client.name)
             {
-                self.demand.client = client;
-                slot.replace_demand(&self.demand, now);
+                stage.follow(&team.client, now);
             }
         }
-        match slot.acquire(&self.demand, waker, now) {
-            Ok(permit) => self.progress = PermitProgress::Admitted(permit),
-            Err(blocked) => return Ok(Some(blocked)),
+        let blocked = self.stages().find_map(|it| it.acquire(now, waker).err());
+        if blocked.is_none() {
+            self.share = None;
         }
-        Ok(None)
+        Ok(blocked)
     }
 
     /// Says when to ask again, unless no wait can help or the queue is full.
     fn keep_waiting(&mut self, blocked: &Blocked, now: Time) -> Result<Time, Fault> {
-        let client = &self.demand.client;
         if !blocked.is_waitable() || blocked.outlasts(self.deadline) || now >= self.deadline {
-            return Err(explain(client, blocked, now));
+            return Err(explain(self.current(), blocked, now));
         }
-        if let PermitProgress::Acquiring(slot, share @ None) = &mut self.progress {
+        if self.share.is_none() {
             // A client's line grows only while the queue is under half full, to leave others room.
-            let is_behind = slot.is_behind_others(now);
+            let slot = self.current().slot();
+            let is_behind = slot.is_some_and(|slot| slot.is_behind_others(now));
             let part = if is_behind { 2 } else { 1 };
-            *share = self.keys.admission.start_waiting(
+            self.share = self.keys.admission.start_waiting(
                 self.body_bytes,
                 self.max_queue / part,
                 self.max_queue_bytes / part,
             );
-            if share.is_none() {
-                let mut fault = explain(client, blocked, now);
+            if self.share.is_none() {
+                let mut fault = explain(self.current(), blocked, now);
                 fault.message += " The gateway's queue has no room for it to wait (see \
                                   `max_queue` and `max_queue_bytes` in [server]).";
                 // A client that has requests waiting has only had its share.
@@ -205,17 +271,26 @@ impl ClientPermit {
         Ok(blocked.recheck.min(self.deadline))
     }
 
+    /// A request that its team refuses takes nothing from its client's limits.
     fn refuse(&mut self, fault: Fault, now: Time) -> NextStep {
-        if let PermitProgress::Acquiring(slot, _) = &mut self.progress {
-            slot.leave(now);
-        }
+        let nothing = Consumed {
+            usage: None,
+            dollars: 0,
+            is_request: false,
+        };
+        self.stages().for_each(|stage| stage.settle(nothing, now));
         NextStep::Refuse(fault)
     }
 }
 
-fn explain(client: &Client, blocked: &Blocked, now: Time) -> Fault {
-    let say =
-        |kind, what: String| Fault::new(kind, format!("The client `{}` {what}.", client.name));
+fn explain(stage: &Stage, blocked: &Blocked, now: Time) -> Fault {
+    let client = &stage.demand.client;
+    let say = |kind, what: String| {
+        Fault::new(
+            kind,
+            format!("The {} `{}` {what}.", stage.kind, client.name),
+        )
+    };
     let what = match (blocked.cause, client.terms.budget) {
         (Cause::BudgetSpent, Some(budget)) => {
             let fault = say(
@@ -249,6 +324,11 @@ fn used_up(mut fault: Fault, renews_in: Option<Duration>) -> Fault {
     }
 }
 
+/// A bound on output holds for each of the answers that a request asks for.
+fn for_all_choices(output: u64, demand: &Demand) -> u64 {
+    output.saturating_mul(demand.choices.unwrap_or(1).max(1))
+}
+
 /// What a call costs if it writes all that it may, and its prompt is a quarter above the estimate.
 fn worst_case(target: &Target, demand: &Demand) -> Option<u64> {
     let price = target.settings.price.as_ref()?;
@@ -256,7 +336,7 @@ fn worst_case(target: &Target, demand: &Demand) -> Option<u64> {
         .max_output
         .into_iter()
         .chain(target.settings.max_output);
-    let output = bounds.min().unwrap_or(UNBOUNDED_OUTPUT);
+    let output = for_all_choices(bounds.min().unwrap_or(UNBOUNDED_OUTPUT), demand);
     let input = demand
         .input_tokens
         .saturating_add(demand.input_tokens.div_ceil(4));

@@ -1,4 +1,4 @@
-//! A client, and what it may do. `[clients]` and `keyweir keys` share these terms.
+//! A client, and what it may do. Teams have the same terms, wherever either is made.
 
 use std::sync::Arc;
 
@@ -78,6 +78,35 @@ impl Client {
             })
         };
         read().map_err(|problem: super::error::Problem| problem.with_path())
+    }
+
+    /// Whether these terms are sure to allow every request that `other`'s do.
+    pub fn allows_all_of(&self, other: &Self) -> bool {
+        /// `None` is no bound.
+        fn is_looser<T: PartialOrd>(own: Option<T>, other: Option<T>) -> bool {
+            own.is_none_or(|own| other.is_some_and(|other| own >= other))
+        }
+        let (own, others) = (&self.terms, &other.terms);
+        let allows_models = own.models.as_ref().is_none_or(|own| {
+            let is_listed = |glob: &Glob| own.iter().any(|it| it.0 == glob.0);
+            others
+                .models
+                .as_ref()
+                .is_some_and(|it| it.iter().all(is_listed))
+        });
+        let allows_spend = own.budget.is_none_or(|own| {
+            others
+                .budget
+                .is_some_and(|it| it.per == own.per && it.usd <= own.usd)
+        });
+        let mut rates = own.limits.rates().zip(others.limits.rates());
+        allows_models
+            && allows_spend
+            && rates.all(|(own, other)| is_looser(own.limit, other.limit))
+            && is_looser(own.limits.max_concurrent, others.limits.max_concurrent)
+            && own.limits.min_interval <= others.limits.min_interval
+            && is_looser(self.expires, other.expires)
+            && (own.team.is_none() || own.team == others.team)
     }
 
     pub fn may_use(&self, model: &str) -> bool {

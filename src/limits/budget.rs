@@ -21,7 +21,7 @@ pub struct Spending {
     #[serde(skip)]
     pub last_cost: u64,
     /// The arbiter's totals, for each period that it counts.
-    #[serde(rename = "fleet_spend", skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shared: Vec<SharedSpend>,
 }
 

@@ -23,6 +23,9 @@ pub trait StoreTable: Send {
         Ok(())
     }
 
+    /// There was no file at the start, so nothing was saved earlier.
+    fn found_no_file(&mut self) {}
+
     /// Collects what is new, and says whether anything waits to be written.
     fn gather(&mut self) -> bool;
 
@@ -158,6 +161,9 @@ impl StoreWriter {
     /// The first try to open the file. The caller reports its error.
     pub fn open(&mut self) -> Result<(), StoreError> {
         self.may_create = matches!(identity(&self.path), Ok(None));
+        if self.may_create {
+            self.tables.iter_mut().for_each(|it| it.found_no_file());
+        }
         self.with_file(|_, _| Ok(()))
             .inspect_err(|error| self.note_failure(error))
     }

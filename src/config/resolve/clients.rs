@@ -32,7 +32,13 @@ pub(super) fn resolve(
 
 /// The `[teams]` tables.
 pub(super) fn teams(tables: &Table) -> Checked<BTreeMap<Arc<str>, Terms>> {
-    let team = |name: &str, table| Ok((label(name)?, read(table)?));
+    let team = |name: &str, table| {
+        let terms: Terms = read(table)?;
+        if terms.team.is_some() {
+            return refuse("a team can't belong to another; remove this").under("team");
+        }
+        Ok((label(name)?, terms))
+    };
     tables
         .iter()
         .map(|(name, table)| team(name, table).under(name.as_str()))

@@ -1,19 +1,18 @@
-//! The table `client_state`: each client's last use, spend and counts.
+//! The table `client_state`: each client's and team's last use, spend and counts.
 //!
 //! Spend is added to the file's and never replaces it, as another process may be adding too. The
-//! file counts what calls in flight have reserved as spent, so a kill forgives nothing. The rows
-//! are read along with the clients' keys, since a budget can't be served without them.
+//! file counts what calls in flight have reserved as spent, so a kill forgives nothing.
 
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rusqlite::Transaction;
+use rusqlite::{Connection, Transaction};
 
 use super::FileCoordinator;
 use crate::limits::{Owner, ScopeId, ScopeSnapshot, Spend, Time, Update};
-use crate::store::{StoreTable, read_client_state, write_client_state};
+use crate::store::{StoreTable, read_client_state, read_client_states, write_client_state};
 
 pub struct ClientTable {
     file: Arc<FileCoordinator>,
@@ -37,11 +36,38 @@ impl ClientTable {
     }
 }
 
+impl FileCoordinator {
+    /// Gives each client and team what it had used before this process started, once.
+    pub fn restore_clients(&self, connection: &Connection) -> rusqlite::Result<()> {
+        let clients = self.limiters.keys.limiters();
+        if !clients.is_restored() {
+            for (name, snapshot) in read_client_states(connection)? {
+                let snapshots = vec![(ScopeId::default(), snapshot)];
+                self.limiters.apply(self, &Owner::Client(name), &snapshots);
+            }
+            clients.set_restored();
+        }
+        Ok(())
+    }
+}
+
 impl StoreTable for ClientTable {
+    fn opened(&mut self, connection: &Connection) -> rusqlite::Result<()> {
+        self.file.restore_clients(connection)
+    }
+
+    fn found_no_file(&mut self) {
+        self.file.limiters.keys.limiters().set_restored();
+    }
+
     fn gather(&mut self) -> bool {
         let limiters = &self.file.limiters;
-        // Until the file's counts have been read, saving would overwrite them.
-        if !self.file.saves_clients.load(Relaxed) || !limiters.keys.is_loaded() {
+        // Until the file's counts have been read, saving would overwrite them. Saying that
+        // something waits has the store try to open the file again.
+        if !limiters.keys.limiters().is_restored() {
+            return true;
+        }
+        if !self.file.saves_clients.load(Relaxed) {
             for (name, _) in self.waiting.drain() {
                 limiters.with(&Owner::Client(name), |it| {
                     it.scopes().mark_changed(&ScopeId::default())

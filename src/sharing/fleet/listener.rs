@@ -64,11 +64,15 @@ pub fn offer_windows(fleet: &FleetCoordinator, limiters: &Limiters, owner: &Owne
 
 pub fn offer_client_counts(fleet: &FleetCoordinator, limiters: &Limiters) {
     let now = limiters.admission.now();
-    for key in limiters.keys.all().iter().filter(|key| !key.is_revoked()) {
-        let owner = Owner::Client(key.client.name.clone());
+    let keys = limiters.keys.all();
+    let teams = limiters.keys.teams();
+    let keys = keys.iter().filter(|key| !key.is_revoked());
+    let clients = keys.map(|key| (&key.client, &key.limits));
+    for (client, limits) in clients.chain(teams.iter().map(|team| (&team.client, &team.limits))) {
+        let owner = limits.owner();
         offer_windows(fleet, limiters, &owner);
-        if let Some(Budget { per, .. }) = key.client.terms.budget {
-            let spent = vec![(period_end(per, now), key.limits.spent(per, now))];
+        if let Some(Budget { per, .. }) = client.terms.budget {
+            let spent = vec![(period_end(per, now), limits.spent(per, now))];
             fleet.offer(
                 &scope_name(&owner, &ScopeId::default()),
                 CountKind::Spend(per),
