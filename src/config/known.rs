@@ -8,8 +8,9 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
+use tokio::sync::SetOnce;
 
-use super::{Abilities, LearnedRule, LearnedRules, Model, Price};
+use super::{Abilities, LearnedRule, LearnedRules, Model, Price, PriceData, PriceSource};
 use crate::wire::TokenEstimator;
 
 /// Clients choose model names, so those of which nothing was learned give way beyond this many.
@@ -40,12 +41,17 @@ pub enum Informant {
 }
 
 #[derive(Debug, Default)]
-pub struct Known(RwLock<KnownModels>);
+pub struct Known {
+    state: RwLock<KnownModels>,
+    /// Set once the price data has been loaded, or found not to be needed.
+    has_price_data: SetOnce<()>,
+}
 
 #[derive(Clone, Debug, Default)]
 struct KnownModels {
     discovered: Arc<Listing>,
     catalog: Arc<Listing>,
+    price_data: Option<Arc<PriceData>>,
     models: HashMap<Arc<str>, KnownModel>,
     /// Some model's `has_changed_rules` is set.
     has_changed_rules: bool,
@@ -65,11 +71,11 @@ struct KnownModel {
 impl Known {
     /// The models that the provider lists.
     pub fn discovered(&self) -> Arc<Listing> {
-        self.0.read().discovered.clone()
+        self.state.read().discovered.clone()
     }
 
     pub fn set_listing(&self, from: Informant, listing: Listing) {
-        let mut state = self.0.write();
+        let mut state = self.state.write();
         match from {
             Informant::Provider => state.discovered = Arc::new(listing),
             Informant::Catalog => state.catalog = Arc::new(listing),
@@ -77,9 +83,25 @@ impl Known {
         state.unsettle();
     }
 
+    pub fn price_data(&self) -> Option<Arc<PriceData>> {
+        self.state.read().price_data.clone()
+    }
+
+    /// Also to be called when the prices of the same data have changed.
+    pub fn set_price_data(&self, data: Option<Arc<PriceData>>) {
+        let mut state = self.state.write();
+        state.price_data = data;
+        state.unsettle();
+        _ = self.has_price_data.set(());
+    }
+
+    pub(super) fn has_price_data(&self) -> &SetOnce<()> {
+        &self.has_price_data
+    }
+
     /// An error has stated a model's window.
     pub fn learn_window(&self, model: &Arc<str>, tokens: u64, now: SystemTime) {
-        let mut state = self.0.write();
+        let mut state = self.state.write();
         let entry = state.entry(model);
         entry.window = Some((tokens, now + WINDOW_MEMORY));
         entry.settings = None;
@@ -87,7 +109,7 @@ impl Known {
 
     /// A model has taken more than the window that it was thought to have.
     pub fn doubt_window(&self, model: &str) {
-        if let Some(entry) = self.0.write().models.get_mut(model) {
+        if let Some(entry) = self.state.write().models.get_mut(model) {
             entry.forget_window_if(|_| true);
         }
     }
@@ -95,14 +117,14 @@ impl Known {
     /// A request has succeeded with this rule, after it was refused without.
     pub fn learn_rule(&self, learned: LearnedRule) {
         let model = learned.model.clone();
-        self.0
+        self.state
             .write()
             .change_rules(&model, |rules| rules.learn(learned));
     }
 
     /// Every model's rules, by model, and then in the order in which they are applied.
     pub fn learned_rules(&self) -> Vec<LearnedRule> {
-        let state = self.0.read();
+        let state = self.state.read();
         let mut rules: Vec<_> = state
             .models
             .values()
@@ -114,7 +136,7 @@ impl Known {
 
     /// Forgets the rules of one model, or of all.
     pub fn forget_rules(&self, model: Option<&str>) {
-        let mut state = self.0.write();
+        let mut state = self.state.write();
         let names = state
             .models
             .keys()
@@ -125,7 +147,7 @@ impl Known {
     }
 
     pub fn rules_of(&self, model: &str) -> LearnedRules {
-        let state = self.0.read();
+        let state = self.state.read();
         state
             .models
             .get(model)
@@ -138,7 +160,7 @@ impl Known {
         let mut other = other.clone();
         other.expire(now);
         if !other.is_empty() {
-            self.0
+            self.state
                 .write()
                 .change_rules(model, |rules| rules.merge(&other));
         }
@@ -146,10 +168,10 @@ impl Known {
 
     /// The models whose rules were learned, merged or cleared since the last call.
     pub fn take_changed_rules(&self) -> Vec<Arc<str>> {
-        if !self.0.read().has_changed_rules {
+        if !self.state.read().has_changed_rules {
             return Vec::new();
         }
-        let mut state = self.0.write();
+        let mut state = self.state.write();
         state.has_changed_rules = false;
         let changed = state.models.iter_mut().filter_map(|(model, entry)| {
             std::mem::take(&mut entry.has_changed_rules).then(|| model.clone())
@@ -159,7 +181,7 @@ impl Known {
 
     /// Forgets the windows and the rules whose time is up.
     pub fn forget_old(&self, now: SystemTime) {
-        for entry in self.0.write().models.values_mut() {
+        for entry in self.state.write().models.values_mut() {
             entry.forget_window_if(|until| until <= now);
             if entry.rules.expire(now) {
                 entry.settings = None;
@@ -167,27 +189,30 @@ impl Known {
         }
     }
 
-    /// What the catalog said is kept too, until the new config's has been read.
+    /// The catalog and the price data are kept too, until the new config's have been read.
     pub(super) fn inherit(&self, old: &Self) {
-        let mut state = old.0.read().clone();
+        let mut state = old.state.read().clone();
         state.unsettle();
-        *self.0.write() = state;
+        if state.price_data.is_some() {
+            _ = self.has_price_data.set(());
+        }
+        *self.state.write() = state;
     }
 
     /// A model's settings, with the gaps in those that are `configured` filled: from errors, else
-    /// from the provider's list, else from the catalog.
+    /// from the provider's list, else from the catalog, else from the price data.
     pub(super) fn settings(
         &self,
         model: &Arc<str>,
         configured: impl FnOnce(&Facts) -> Model,
     ) -> Arc<Model> {
         let settled = self
-            .0
+            .state
             .read()
             .models
             .get(model)
             .and_then(|entry| entry.settings.clone());
-        settled.unwrap_or_else(|| self.0.write().settle(model, configured))
+        settled.unwrap_or_else(|| self.state.write().settle(model, configured))
     }
 }
 
@@ -199,11 +224,15 @@ impl KnownModels {
             max_output: found.iter().flatten().find_map(|facts| facts.max_output),
             ..found[0].clone().unwrap_or_default()
         };
+        let mut settings = configured(&listed);
+        if settings.price.is_none()
+            && let Some((price, source)) = self.find_price(model, &settings, &found)
+        {
+            settings.price = Some(price);
+            settings.price_source = source;
+        }
         let entry = self.entry(model);
-        let mut settings = Model {
-            estimator: entry.estimator.clone(),
-            ..configured(&listed)
-        };
+        settings.estimator = entry.estimator.clone();
         settings.learned = entry
             .rules
             .active()
@@ -215,11 +244,34 @@ impl KnownModels {
         for facts in found.into_iter().flatten() {
             settings.context_window = settings.context_window.or(facts.context_window);
             settings.max_output = settings.max_output.or(facts.max_output);
-            settings.price = settings.price.or(facts.price);
             settings.tools = settings.tools.or(facts.tools);
             settings.vision = settings.vision.or(facts.vision);
         }
         entry.settings.insert(Arc::new(settings)).clone()
+    }
+
+    /// `found` is what the provider's list and the catalog say.
+    fn find_price(
+        &self,
+        model: &str,
+        settings: &Model,
+        found: &[Option<Facts>; 2],
+    ) -> Option<(Price, PriceSource)> {
+        let from_data = || {
+            let priced_as = settings.priced_as.as_ref()?;
+            self.price_data.as_ref()?.find(priced_as, model)
+        };
+        let mut listed = found.iter().zip([PriceSource::List, PriceSource::Catalog]);
+        let listed =
+            listed.find_map(|(facts, source)| Some((facts.as_ref()?.price.clone()?, source)));
+        let Some((mut price, source)) = listed else {
+            return from_data();
+        };
+        // Lists give few rates. Where the data agrees with those, it has the others too.
+        if let Some((fuller, _)) = from_data() {
+            price.complete_from(fuller);
+        }
+        Some((price, source))
     }
 
     fn change_rules(&mut self, model: &Arc<str>, change: impl FnOnce(&mut LearnedRules)) {

@@ -51,7 +51,11 @@ impl ModelTable {
         self.switch_off_outranking_rules(&mut table);
         overlay(&mut table, &self.own_table);
         // Each source was checked alone, except for a cached list that someone has edited.
-        read::<ModelFile>(&table.into()).map_or_else(|_| Model::clone(&self.settings), Model::from)
+        let read = read::<ModelFile>(&table.into());
+        Model {
+            price_source: self.settings.price_source,
+            ..read.map_or_else(|_| Model::clone(&self.settings), Model::from)
+        }
     }
 
     fn switch_off_outranking_rules(&self, table: &mut Table) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName};
 use secrecy::{ExposeSecret, SecretString};
+use tokio::time::timeout;
 
 use super::families::Family;
 use super::units::{period, small_count, wait};
@@ -16,6 +17,8 @@ use crate::wire::{Destination, Format};
 
 /// Where a path names the model, as in Gemini's API, `models/NAME` and `NAME` make the same call.
 pub(super) const RESOURCE_PREFIX: &str = "models/";
+/// The price data takes a small fraction of this, unless its file is on a disk that hangs.
+const PRICE_DATA_WAIT: Duration = Duration::from_secs(20);
 
 #[derive(Debug)]
 pub struct Provider {
@@ -88,6 +91,24 @@ impl Provider {
                 Some(table) => table.settings_for(name, &self.families, listed),
                 None => Model::clone(&self.other_models),
             })
+    }
+
+    /// The vendors in the price data whose prices the provider's models have. One may repeat.
+    pub fn price_vendors(&self) -> impl Iterator<Item = &str> {
+        let tables = self.models.iter();
+        let named = tables.filter_map(|table| table.settings.priced_as.as_ref());
+        named
+            .map(|priced_as| priced_as.vendor.as_str())
+            .filter(|vendor| !vendor.is_empty())
+    }
+
+    /// Waits for the price data, which is loaded in the background just after a start. A request
+    /// that didn't wait would find its model unpriced.
+    pub async fn wait_for_prices(&self) {
+        let loaded = self.known.has_price_data();
+        if !loaded.initialized() && self.price_vendors().next().is_some() {
+            _ = Box::pin(timeout(PRICE_DATA_WAIT, loaded.wait())).await;
+        }
     }
 
     fn table_of(&self, name: &str) -> Option<&ModelTable> {

@@ -6,18 +6,23 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use http::{HeaderMap, HeaderName, HeaderValue};
+
 use super::attempt::{CallFailure, CallReport, CallResult};
 use super::capture::CapturedRequest;
 use super::labels::Labels;
 use super::state::ReplySource;
 use super::{Gateway, cut_off};
 use crate::classify::Verdict;
+use crate::config::PriceSource;
 use crate::ledger::{AttemptRow, Row, Used, WaitRow, millis, new_request_id};
 use crate::limits::Time;
 use crate::wire::{Fault, Usage};
 
 /// In bytes.
 const LONGEST_ERROR: usize = 1000;
+const COST: HeaderName = HeaderName::from_static("x-keyweir-cost-usd");
+const PROVIDER_REQUEST_ID: HeaderName = HeaderName::from_static("x-keyweir-provider-request-id");
 
 /// A request counts as in flight for as long as its record lives.
 pub struct Record {
@@ -46,6 +51,11 @@ pub struct Record {
     pub usage: Usage,
     /// Of each call at its own price.
     pub cost_usd: f64,
+    /// Of the last call that had a price. `None` if none had.
+    cost_source: Option<PriceSource>,
+    /// Of the last call, like `provider_request_id`.
+    served_model: Option<Arc<str>>,
+    pub provider_request_id: Option<Arc<str>>,
     /// Some of `usage` wasn't reported.
     is_estimate: bool,
     /// Only while the request is being captured.
@@ -75,6 +85,9 @@ impl Record {
             has_provider_error: false,
             usage: Usage::default(),
             cost_usd: 0.0,
+            cost_source: None,
+            served_model: None,
+            provider_request_id: None,
             is_estimate: false,
             capture: None,
         }
@@ -87,10 +100,18 @@ impl Record {
 
     /// Notes how a call to a provider went, and what it used.
     pub fn add_call(&mut self, source: &ReplySource, report: &CallReport, now: Time) {
-        let price = source.target.settings.price.as_ref();
-        let used = report.usage.map(|usage| Used::new(usage, price));
+        let used = report.usage.map(|usage| Used {
+            cost_usd: report.charge.map(|charge| charge.usd),
+            ..Used::new(usage, None)
+        });
         self.usage = self.usage.plus(report.usage.unwrap_or_default());
-        self.cost_usd += used.and_then(|used| used.cost_usd).unwrap_or(0.0);
+        if let Some(charge) = report.charge {
+            self.cost_usd += charge.usd;
+            self.cost_source = Some(charge.source);
+        }
+        self.served_model.clone_from(&report.served_model);
+        self.provider_request_id
+            .clone_from(&report.provider_request_id);
         self.is_estimate |= report.is_estimate;
         self.first_content = self.first_content.or(report.first_content);
         let verdict = match &report.result {
@@ -107,7 +128,8 @@ impl Record {
             started_ms: millis(report.began.since(self.began)),
             duration_ms: millis(now.since(report.began)),
             used,
-            ..AttemptRow::default()
+            status: report.status,
+            provider_request_id: report.provider_request_id.clone(),
         };
         if let CallResult::Failed(failed) = &report.result {
             self.add_cause(&call, failed);
@@ -115,6 +137,22 @@ impl Record {
         // Most requests have one call, and their rows may have to wait in great numbers.
         self.calls.reserve_exact(1);
         self.calls.push(call);
+    }
+
+    /// Adds the provider's id for the call and, to a reply that `is_whole`, the request's cost.
+    pub fn add_reply_headers(&self, headers: &mut HeaderMap, is_whole: bool) {
+        let id = self.provider_request_id.as_deref();
+        if let Some(Ok(id)) = id.map(HeaderValue::from_str) {
+            headers.insert(PROVIDER_REQUEST_ID, id);
+        }
+        // Rounded like the ledger's figure. A float is displayed without an exponent.
+        let usd = (self.cost_usd * 1e10).round() / 1e10;
+        if is_whole
+            && self.cost_source.is_some()
+            && let Ok(cost) = HeaderValue::try_from(usd.to_string())
+        {
+            headers.insert(COST, cost);
+        }
     }
 
     fn add_cause(&mut self, call: &AttemptRow, failed: &CallFailure) {
@@ -215,7 +253,9 @@ impl Record {
             user: self.labels.user.take(),
             tags: take(&mut self.labels.tags),
             waited_for: take(&mut self.waits),
-            ..Row::default()
+            served_model: self.served_model.take(),
+            provider_request_id: self.provider_request_id.take(),
+            cost_source: self.cost_source.map(|source| source.name().into()),
         }
     }
 }

@@ -124,7 +124,8 @@ impl Retries {
             return;
         };
         // A resumed call is sent more than the prompt.
-        let counts_prompt = !report.is_estimate && self.first_cut.is_none();
+        let counts_prompt =
+            !report.is_estimate && !report.has_iterations && self.first_cut.is_none();
         match (&report.result, report.usage) {
             (CallResult::Answered | CallResult::Empty, Some(usage)) if counts_prompt => {
                 target.note_usage(&state.request.incoming.prompt, usage.input);

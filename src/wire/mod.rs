@@ -44,7 +44,7 @@ pub use reply::{Progress, ReplyError, ReplyOptions, ReplyReader, ReplyWriter};
 pub use request::adjusted;
 pub use request::{Destination, Incoming, Outgoing, Prompt, TokenEstimator, forwarded_usage};
 pub use signature_cache::{Issuer, ScopedSignatures, SignatureCache};
-pub use usage::Usage;
+pub use usage::{Billing, Iteration, ServiceTier, Usage};
 
 /// What the targets in `tests/fuzz` reach for.
 #[cfg(fuzzing)]

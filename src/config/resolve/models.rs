@@ -10,7 +10,7 @@ use crate::config::error::{Checked, Under};
 use crate::config::provider::{RESOURCE_PREFIX, names_models_in_paths};
 use crate::config::reader::read;
 use crate::config::schema::{ModelFile, ProviderFile, Table};
-use crate::config::{Endpoint, Glob, Model, ModelTable};
+use crate::config::{Endpoint, Glob, Model, ModelTable, PriceSource};
 
 /// The settings for each pair of patterns, and for all other models.
 ///
@@ -33,10 +33,17 @@ pub(super) fn resolve(
         let mut merged = preset_table.clone();
         overlay(&mut merged, &own_table);
         let file: ModelFile = read(&merged.into())?;
+        let price_source = match own_table.contains_key("price") {
+            true => PriceSource::Config,
+            false => PriceSource::Preset,
+        };
         Ok(ModelTable {
             own: in_own,
             preset: in_preset,
-            settings: Arc::new(file.into()),
+            settings: Arc::new(Model {
+                price_source,
+                ..file.into()
+            }),
             preset_table,
             own_table,
         })

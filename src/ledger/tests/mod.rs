@@ -17,12 +17,7 @@ use crate::wire::Usage;
 
 /// 2026-03-02T00:00:00Z.
 const MIDNIGHT: i64 = 1_772_409_600;
-const PRICE: Price = Price {
-    input: 3.0,
-    output: 15.0,
-    cache_read: None,
-    cache_write: None,
-};
+const PRICE: Price = Price::flat(3.0, 15.0);
 
 fn at(seconds: i64) -> Time {
     from_unix_millis((MIDNIGHT + seconds) * 1000)
@@ -153,6 +148,7 @@ fn each_token_is_priced_once() {
         cache_write: 100,
         output: 50,
         reasoning: 40,
+        ..Usage::NONE
     };
     let with_cache = Price {
         cache_read: Some(0.25),
@@ -174,6 +170,7 @@ fn a_row_comes_back_as_it_went_in() {
         cache_write: 3,
         output: 2,
         reasoning: 1,
+        ..Usage::NONE
     };
     let name = |text: &str| Some(text.into());
     let row = Row {

@@ -5,7 +5,7 @@ use std::{fs, io, process};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::config::Config;
+use crate::config::{CatalogSource, Config};
 
 /// One list's file. It is named after where the list comes from, so a new address starts afresh.
 pub struct ListCache(PathBuf);
@@ -31,5 +31,13 @@ impl ListCache {
         self.0.parent().map_or(Ok(()), fs::create_dir_all)?;
         let draft = self.0.with_extension(process::id().to_string());
         fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, &self.0))
+    }
+}
+
+/// What the disk has of a source: its file, or its last download.
+pub fn read_saved(source: &CatalogSource, config: &Config) -> Option<Vec<u8>> {
+    match source {
+        CatalogSource::File(path) => fs::read(path).ok(),
+        CatalogSource::Url(_) => ListCache::of(&source.to_string(), config).read(),
     }
 }

@@ -4,11 +4,12 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::abilities;
-use crate::config::{Facts, Listing, Price};
+use crate::config::{Facts, Listing, Price, PromptSize};
 
 const LONGEST_NAME: usize = 256;
 /// A window or an output limit below this is a placeholder.
 const FEWEST_TOKENS: u64 = 16;
+const MOST_TIERS: usize = 8;
 const MILLION: f64 = 1e6;
 /// No model costs this many dollars a token, or as little for a million.
 const PRICE_DIVIDE: f64 = 0.002;
@@ -156,6 +157,23 @@ fn has(entry: &Value, places: &[&str], item: &str) -> Option<bool> {
 
 fn price(entry: &Value) -> Option<Price> {
     let table = entry.get("pricing").or(entry.get("cost")).unwrap_or(entry);
+    let mut price = rates(table)?;
+    // A catalog's long-context tiers.
+    let tiers = table["tiers"].as_array().into_iter().flatten();
+    let tiers = tiers.filter_map(|tier| Some((number(&tier["tier"]["size"])? as u64, tier)));
+    let mut tiers: Vec<_> = tiers.take(MOST_TIERS).collect();
+    if tiers.is_empty() {
+        tiers.push((200_000, &table["context_over_200k"]));
+    }
+    for (size, tier) in tiers {
+        price
+            .above
+            .extend(rates(tier).map(|rates| (PromptSize(size), rates)));
+    }
+    Some(price)
+}
+
+fn rates(table: &Value) -> Option<Price> {
     let amount = |names: &[&str]| names.iter().find_map(|name| number(&table[name]));
     let input = amount(&["prompt", "input", "input_price", "prompt_text_token_price"])?;
     let output = amount(&[
@@ -172,8 +190,6 @@ fn price(entry: &Value) -> Option<Price> {
     // Rounding takes off what the scaling adds in the last binary digits.
     let scaled = |amount: f64| (amount * scale * 1e9).round() / 1e9;
     Some(Price {
-        input: scaled(input),
-        output: scaled(output),
         cache_read: amount(&[
             "input_cache_read",
             "cache_read",
@@ -181,6 +197,9 @@ fn price(entry: &Value) -> Option<Price> {
         ])
         .map(scaled),
         cache_write: amount(&["input_cache_write", "cache_write"]).map(scaled),
+        audio_input: amount(&["input_audio"]).map(scaled),
+        audio_output: amount(&["output_audio"]).map(scaled),
+        ..Price::flat(scaled(input), scaled(output))
     })
 }
 

@@ -1,12 +1,14 @@
-//! Finds out which models the providers have, from their own lists and from a catalog.
+//! Finds out which models the providers have, from their own lists and from a catalog, and
+//! what they cost.
 //!
-//! No request waits for this. What it finds goes to each provider's `known`.
+//! No request waits for the network here. What it finds goes to each provider's `known`.
 
 mod abilities;
 mod cache;
 mod catalog;
 mod fetch;
 mod list;
+mod prices;
 
 pub(super) use list::Page;
 
@@ -22,7 +24,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use self::cache::ListCache;
 use self::fetch::FetchError;
 use super::{Background, Upstream};
-use crate::config::{CatalogSource, Config, Informant, Listing, Provider, Url};
+use crate::config::{Catalog, CatalogSource, Config, Informant, Listing, Provider, Url};
 
 /// The wait after a first failure. It doubles, up to the time between refreshes.
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -46,6 +48,8 @@ impl Discovery {
     }
 
     async fn run(self: Arc<Self>, config: Arc<Config>) {
+        // First, as the requests just after a start wait for it.
+        prices::restore(&config);
         restore(&config);
         let asked = || {
             config
@@ -54,12 +58,8 @@ impl Discovery {
                 .filter(|provider| provider.discovery.enabled)
         };
         let mut sources: Vec<_> = asked().map(|provider| with_keys(provider)).collect();
-        sources.extend(
-            config
-                .catalog
-                .as_ref()
-                .map(|catalog| catalog.source.to_string()),
-        );
+        let documents = [&config.catalog, &config.prices].into_iter().flatten();
+        sources.extend(documents.map(|document| document.source.to_string()));
         self.answered
             .lock()
             .retain(|source, _| sources.contains(source));
@@ -72,6 +72,10 @@ impl Discovery {
             );
         }
         jobs.spawn(self.clone().follow_catalog(config.clone()));
+        if prices::are_needed(&config) {
+            jobs.spawn(self.clone().follow_prices(config.clone()));
+            jobs.spawn(prices::follow_clock(config.clone()));
+        }
         loop {
             sleep(TIDY_INTERVAL).await;
             let now = SystemTime::now();
@@ -110,30 +114,45 @@ impl Discovery {
     }
 
     async fn follow_catalog(self: Arc<Self>, config: Arc<Config>) {
-        let Some(catalog) = &config.catalog else {
-            return;
-        };
+        if let Some(catalog) = &config.catalog {
+            self.follow_document(catalog, "catalog", catalog::apply, &config)
+                .await;
+        }
+    }
+
+    async fn follow_prices(self: Arc<Self>, config: Arc<Config>) {
+        if let Some(source) = &config.prices {
+            self.follow_document(source, "price data", prices::apply, &config)
+                .await;
+        }
+    }
+
+    /// Keeps reading a file or a URL, and hands its text to `apply`.
+    async fn follow_document(
+        &self,
+        document: &Catalog,
+        name: &str,
+        apply: fn(&[u8], &Config) -> Result<(), String>,
+        config: &Config,
+    ) {
+        let source = document.source.to_string();
         let read = || async {
-            match &catalog.source {
+            match &document.source {
                 CatalogSource::File(path) => {
-                    catalog::apply(&fs::read(path).map_err(|error| error.to_string())?, &config)?
+                    apply(&fs::read(path).map_err(|error| error.to_string())?, config)?
                 }
                 CatalogSource::Url(url) => {
-                    let text = self.download(url, &config).await?;
-                    catalog::apply(&text, &config)?;
-                    ListCache::of(&catalog.source.to_string(), &config).write(&text);
+                    let text = self.download(url, config).await?;
+                    apply(&text, config)?;
+                    ListCache::of(&source, config).write(&text);
                 }
             }
-            tracing::info!("catalog read");
+            tracing::info!("{name} read");
             Ok(())
         };
-        self.repeat(
-            catalog.source.to_string(),
-            "the catalog",
-            catalog.refresh,
-            read,
-        )
-        .await;
+        let what = format!("the {name}");
+        self.repeat(source.clone(), &what, document.refresh, read)
+            .await;
     }
 
     async fn download(&self, url: &Url, config: &Config) -> Result<bytes::Bytes, String> {
@@ -192,10 +211,7 @@ fn restore(config: &Config) {
     let text = config
         .catalog
         .as_ref()
-        .and_then(|catalog| match &catalog.source {
-            CatalogSource::File(path) => fs::read(path).ok(),
-            CatalogSource::Url(_) => ListCache::of(&catalog.source.to_string(), config).read(),
-        });
+        .and_then(|catalog| cache::read_saved(&catalog.source, config));
     // What is wrong with it is reported when it is next refreshed.
     _ = text.map(|text| catalog::apply(&text, config));
 }

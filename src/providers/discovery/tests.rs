@@ -11,6 +11,7 @@ fn summary(entry: &Value) -> String {
     let facts = &page.models["m"];
     let price = facts
         .price
+        .as_ref()
         .map(|price| format!("${}/{}", price.input, price.output));
     let parts = [
         facts
@@ -131,7 +132,7 @@ fn a_catalog_is_read_under_each_providers_name_in_it() {
     let it = config.providers[0].settings(&"m".into());
     assert_eq!((it.context_window, it.max_output), (Some(8000), Some(900)));
     assert_eq!((it.tools, it.vision), (Some(false), Some(false)));
-    assert_eq!(it.price.unwrap().cache_read, Some(0.1));
+    assert_eq!(it.price.as_ref().unwrap().cache_read, Some(0.1));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! One call to one provider with one key: reads its reply, and says how it went.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use pingora::http::ResponseHeader;
 
 use super::deadline::Deadline;
 use super::error_summary::summarize;
-use super::forwarded_error;
+use super::{forwarded_error, request_id};
 use crate::classify::{self, Failure, Verdict};
 use crate::limits::Time;
 use crate::pool::KeyPermit;
@@ -82,6 +83,8 @@ pub struct ProviderCall {
     pub complaint: Option<Box<Complaint>>,
     /// Once the provider has given an error: what may be logged in place of its own words.
     pub error_summary: Option<String>,
+    /// The provider's id for the call.
+    pub request_id: Option<Arc<str>>,
 }
 
 impl ProviderCall {
@@ -111,6 +114,7 @@ impl ProviderCall {
             interruption: None,
             complaint: None,
             error_summary: None,
+            request_id: None,
         }
     }
 
@@ -162,6 +166,7 @@ impl ProviderCall {
             &mut quotas,
         );
         self.permit.observe(&quotas, now);
+        self.request_id = request_id::read(&head.headers, &self.request);
         if !head.status.is_success() {
             self.body = ReplyBody::Kept(Vec::new());
             self.deadline.note_error_status(now);
@@ -230,11 +235,13 @@ impl ProviderCall {
         self.error_status() == Some(401) && self.request.key.grant().is_some()
     }
 
+    /// The reply's HTTP status, once its head has arrived.
+    pub fn status(&self) -> Option<u16> {
+        self.head.as_ref().map(|(status, _)| *status)
+    }
+
     fn error_status(&self) -> Option<u16> {
-        self.head
-            .as_ref()
-            .map(|(status, _)| *status)
-            .filter(|status| !(200..300).contains(status))
+        self.status().filter(|status| !(200..300).contains(status))
     }
 
     /// Completes the output if the reply is complete, whatever became of the connection after it.
@@ -326,16 +333,23 @@ impl ProviderCall {
         })
     }
 
-    /// What the call used, and whether that is an estimate. `None` if the model never began.
-    /// A provider that has the prompt bills it, even if the client leaves before the answer.
+    /// Whether the provider has the request and hasn't refused it, but keyweir stopped waiting.
+    /// The provider bills such a call, although nobody gets its answer.
+    pub fn was_abandoned(&self) -> bool {
+        let gave_up = matches!(
+            self.interruption,
+            Some(Interruption::ClientLeft | Interruption::TimedOut)
+        );
+        gave_up && self.is_connected() && self.error_status().is_none()
+    }
+
+    /// What a model's reply used, and whether that is an estimate. `None` if the model never began.
     pub fn usage(&self, input_estimate: u64) -> Option<(Usage, bool)> {
         let progress = self.progress()?;
         let usage = progress.usage(input_estimate);
-        let was_left =
-            self.is_connected() && matches!(self.interruption, Some(Interruption::ClientLeft));
-        let has_begun =
-            progress.has_content() || progress.is_reasoning() || progress.is_complete() || was_left;
-        has_begun.then(|| (usage, progress.reported_usage() != Some(usage)))
+        let has_begun = progress.has_content() || progress.is_reasoning() || progress.is_complete();
+        (has_begun || self.was_abandoned())
+            .then(|| (usage, progress.reported_usage() != Some(usage)))
     }
 }
 

@@ -29,6 +29,15 @@ pub struct AttemptStatus {
     pub deadline: Time,
 }
 
+/// How far a streamed answer has come, while its usage is still to follow.
+#[derive(Clone, Copy)]
+pub enum AnswerStage {
+    /// So many events have brought content. The last may have been the last word.
+    Writing { pieces: u64 },
+    /// The provider has said why the model stopped.
+    Stopped,
+}
+
 /// The next part of a stream.
 pub struct StreamPart {
     pub bytes: Bytes,
@@ -97,6 +106,26 @@ impl AttemptHandle {
         let source =
             self.with(|attempt| Ok(attempt.has_content().then(|| attempt.state.source.clone())));
         source.ok()??
+    }
+
+    pub fn provider_request_id(&self) -> Option<Arc<str>> {
+        self.with(|attempt| Ok(attempt.call()?.request_id.clone()))
+            .ok()?
+    }
+
+    /// `None` unless a stream's answer has begun, and its reply isn't over.
+    pub fn answer_stage(&self) -> Option<AnswerStage> {
+        let attempt = self.0.lock();
+        let progress = attempt.as_ref()?.call.as_ref()?.progress()?;
+        if progress.is_over() {
+            return None;
+        }
+        if progress.has_stopped() {
+            return Some(AnswerStage::Stopped);
+        }
+        let pieces = progress.pieces();
+        (progress.has_content() && !progress.is_reasoning())
+            .then_some(AnswerStage::Writing { pieces })
     }
 
     pub fn take_output(&self) -> Result<StreamPart> {

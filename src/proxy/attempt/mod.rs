@@ -4,12 +4,15 @@
 //! decides nothing about the next one: it hands the request's state back with an [`Outcome`].
 
 mod call;
+mod charge;
 mod deadline;
 mod error_summary;
 mod forwarded_error;
+mod forwarded_usage;
 mod handle;
 mod outcome;
 mod refusal;
+mod request_id;
 
 use std::sync::Arc;
 use std::task::Waker;
@@ -22,7 +25,9 @@ use pingora::{Error, ErrorType, Result};
 
 pub use self::call::Interruption;
 use self::call::{Judgement, ProviderCall};
-pub use self::handle::AttemptHandle;
+use self::charge::Charge;
+use self::forwarded_usage::ForwardedCall;
+pub use self::handle::{AnswerStage, AttemptHandle};
 pub use self::outcome::{CallFailure, CallReport, CallResult, Outcome};
 use super::capture::CapturedRequest;
 use super::request::Purpose;
@@ -32,7 +37,7 @@ use crate::classify::Failure;
 use crate::config::Key;
 use crate::limits::Time;
 use crate::routing::{self, ErrorDiagnosis, Go, NextStep};
-use crate::wire::{self, Fault, Progress, ReplyReader, Rule, Usage};
+use crate::wire::{Fault, Progress, ReplyReader, Rule, Usage};
 
 /// What the earlier attempts ask of this one.
 #[derive(Clone, Copy)]
@@ -233,12 +238,15 @@ impl Attempt {
 
     fn report(&mut self, mut call: ProviderCall) -> CallReport {
         let judgement = call.judge(&mut self.state.output, self.gateway.now());
-        let estimate = self.input_estimate();
-        let (usage, is_estimate) = match &judgement {
-            Judgement::Forwarded(body, _) => Some(forwarded_usage(body, estimate)),
-            _ => call.usage(estimate),
-        }
-        .unzip();
+        let (usage, is_estimate) = self.usage(&call, &judgement).unzip();
+        let progress = call.progress();
+        let served_model = progress.and_then(Progress::served_model).cloned();
+        let iterations = progress.map_or(&[][..], Progress::iterations);
+        let has_iterations = iterations.len() > 1;
+        let source = self.state.source.as_ref();
+        let charge = source.zip(usage).and_then(|(source, usage)| {
+            Charge::of(&source.target, usage, served_model.as_ref(), iterations)
+        });
         let result = match judgement {
             Judgement::Answered if self.would_hold_back(&call) => CallResult::Empty,
             Judgement::Answered => CallResult::Answered,
@@ -254,11 +262,35 @@ impl Attempt {
         };
         CallReport {
             result,
+            status: call.status(),
+            served_model,
+            provider_request_id: call.request_id,
             permit: call.permit,
+            has_iterations,
+            charge,
             usage,
             is_estimate: is_estimate == Some(true),
             began: call.began,
             first_content: self.first_content,
+        }
+    }
+
+    /// What the call used, and whether that is an estimate. `None` if the provider bills nothing.
+    fn usage(&self, call: &ProviderCall, judgement: &Judgement) -> Option<(Usage, bool)> {
+        let input_estimate = self.input_estimate();
+        let request = &self.state.request;
+        let (Purpose::Forward { path, .. }, None) = (request.purpose, call.progress()) else {
+            return call.usage(input_estimate);
+        };
+        let forwarded = ForwardedCall {
+            path,
+            incoming: &request.incoming,
+            settings: &self.state.source.as_ref()?.target.settings,
+            input_estimate,
+        };
+        match judgement {
+            Judgement::Forwarded(body, _) => Some(forwarded.usage(Some(body))),
+            _ => call.was_abandoned().then(|| forwarded.usage(None)),
         }
     }
 
@@ -323,15 +355,6 @@ impl Attempt {
             stop()
         })
     }
-}
-
-/// What a forwarded call used, and whether that is an estimate.
-fn forwarded_usage(body: &Bytes, input_estimate: u64) -> (Usage, bool) {
-    let estimate = Usage {
-        input: input_estimate,
-        ..Usage::default()
-    };
-    wire::forwarded_usage(body).map_or((estimate, true), |reported| (reported, false))
 }
 
 /// The error that ends an attempt's subrequest. The attempt itself keeps the reason.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::HeaderValue;
 
+use super::charge::Charge;
 use crate::classify::Failure;
 use crate::config::Key;
 use crate::limits::Time;
@@ -29,6 +30,14 @@ pub struct CallReport {
     pub usage: Option<Usage>,
     /// The provider didn't report all of `usage`.
     pub is_estimate: bool,
+    /// `usage` sums several runs of a model, so its input says nothing of the prompt's size.
+    pub has_iterations: bool,
+    /// `None` without `usage`, or without a price.
+    pub charge: Option<Charge>,
+    /// The provider's HTTP status, if it sent one.
+    pub status: Option<u16>,
+    pub served_model: Option<Arc<str>>,
+    pub provider_request_id: Option<Arc<str>>,
     pub began: Time,
     pub first_content: Option<Time>,
 }

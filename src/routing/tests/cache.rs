@@ -8,10 +8,9 @@ use crate::wire::Usage;
 const PROMPT: u64 = 150_000;
 const WRITTEN: Usage = Usage {
     input: PROMPT,
-    cached: 0,
     cache_write: PROMPT - 100,
     output: 10,
-    reasoning: 0,
+    ..Usage::NONE
 };
 const READ: Usage = Usage {
     cached: PROMPT - 100,

@@ -1,17 +1,17 @@
 //! A Messages reply, streamed or whole, into events.
 
+use super::usage::RunningUsage;
+use crate::wire::Format;
 use crate::wire::claude::{OpenBlocks, signature};
 use crate::wire::codec::{Emit, ReplyDecoder};
 use crate::wire::ending::{answer_text, emit_stop};
 use crate::wire::json::Json;
 use crate::wire::neutral::{ReplyEvent, Stop};
-use crate::wire::{Format, Usage};
 
 #[derive(Default)]
 pub struct Decoder {
     blocks: OpenBlocks,
-    /// The running totals, whose `input` is without the cache counts, as the format has it.
-    usage: Usage,
+    usage: RunningUsage,
 }
 
 impl ReplyDecoder for Decoder {
@@ -26,7 +26,7 @@ impl ReplyDecoder for Decoder {
             "content_block_stop" => self.blocks.close(index(), Format::Anthropic, emit),
             "message_start" => self.message(event.get("message"), emit),
             "message_delta" => {
-                self.usage(event.get("usage"), emit);
+                self.usage.update(event.get("usage"), emit);
                 self.stop(event.get("delta"), emit);
             }
             "message_stop" => emit(ReplyEvent::Done),
@@ -52,7 +52,7 @@ impl Decoder {
             id: text("id"),
             model: text("model"),
         });
-        self.usage(message.get("usage"), emit);
+        self.usage.update(message.get("usage"), emit);
         for block in message.get("content").items() {
             self.open(block, None, emit);
             self.blocks.close(None, Format::Anthropic, emit);
@@ -95,31 +95,6 @@ impl Decoder {
             }
             _ => {}
         }
-    }
-
-    /// Each count is a running total, and one that is left out stays as it was.
-    fn usage(&mut self, given: Json<'_>, emit: Emit<'_>) {
-        let usage = &mut self.usage;
-        for (total, count) in [
-            (&mut usage.input, given.get("input_tokens")),
-            (&mut usage.cached, given.get("cache_read_input_tokens")),
-            (
-                &mut usage.cache_write,
-                given.get("cache_creation_input_tokens"),
-            ),
-            (&mut usage.output, given.get("output_tokens")),
-            (
-                &mut usage.reasoning,
-                given.get("output_tokens_details").get("thinking_tokens"),
-            ),
-        ] {
-            *total = count.count().unwrap_or(*total);
-        }
-        let input = usage
-            .input
-            .saturating_add(usage.cached)
-            .saturating_add(usage.cache_write);
-        emit(ReplyEvent::Usage(Usage { input, ..*usage }));
     }
 
     fn stop(&self, holder: Json<'_>, emit: Emit<'_>) {

@@ -6,6 +6,7 @@ mod encode_reply;
 mod encode_request;
 mod relay;
 mod splice;
+mod usage;
 
 use std::borrow::Cow;
 

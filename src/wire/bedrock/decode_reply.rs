@@ -5,6 +5,7 @@ use crate::wire::codec::{Emit, ReplyDecoder};
 use crate::wire::ending::{answer_text, emit_stop};
 use crate::wire::json::{Json, Text};
 use crate::wire::neutral::{ReasoningSignature, ReplyEvent, SignatureKind};
+use crate::wire::usage::{Billing, ServiceTier, small_count};
 use crate::wire::{Format, Usage};
 
 #[derive(Default)]
@@ -108,12 +109,20 @@ impl Decoder {
             .saturating_add(cached)
             .saturating_add(cache_write);
         let output = count("outputTokens");
+        let mut writes = holder.get("usage").get("cacheDetails").items();
+        let for_an_hour = writes.find(|write| write.get("ttl").word() == "1h");
+        let billing = Billing {
+            cache_write_1h: for_an_hour.map_or(0, |write| small_count(write.get("inputTokens"))),
+            tier: ServiceTier::read(holder.get("serviceTier").get("type")),
+            ..Billing::NONE
+        };
         emit(ReplyEvent::Usage(Usage {
             input,
             cached,
             cache_write,
             output,
             reasoning: 0,
+            billing,
         }));
         if self.has_stopped {
             emit(ReplyEvent::Done);

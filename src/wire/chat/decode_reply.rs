@@ -8,6 +8,7 @@ use crate::wire::codec::{Emit, ReplyDecoder};
 use crate::wire::ending::emit_stop;
 use crate::wire::json::{Json, Text};
 use crate::wire::neutral::{ReplyEvent, Stop, markdown_link};
+use crate::wire::usage::{Billing, ReportedCost, ServiceTier};
 
 #[derive(Default)]
 pub struct Decoder {
@@ -19,6 +20,8 @@ pub struct Decoder {
     open_choices: u128,
     /// The first choice's stop, while others are open: a stream that is cut then is not complete.
     due_stop: Option<Stop>,
+    /// The chunk that has the usage needn't name the tier again.
+    tier: Option<ServiceTier>,
 }
 
 impl ReplyDecoder for Decoder {
@@ -30,6 +33,7 @@ impl ReplyDecoder for Decoder {
             match key.word() {
                 "choices" => choices = value,
                 "usage" => usage = value.or(usage),
+                "service_tier" if !value.is_null() => self.tier = ServiceTier::read(value),
                 "x_groq" => {
                     usage = usage.or(value.get("usage"));
                     failed |= !value.get("error").is_empty();
@@ -57,7 +61,13 @@ impl ReplyDecoder for Decoder {
             });
         }
         if let Some(usage) = usage.or(choices.first().get("usage")).present() {
-            emit(ReplyEvent::Usage(read_usage(usage)));
+            let mut usage = read_usage(usage);
+            let billing = &mut usage.billing;
+            billing.tier = self.tier;
+            // Venice has the cost beside the usage.
+            let beside = || ReportedCost::from_usd(chunk.get("cost").get("usd").number()?);
+            billing.reported_cost = billing.reported_cost.or_else(beside);
+            emit(ReplyEvent::Usage(usage));
         }
         choices
             .items()
@@ -273,9 +283,8 @@ pub fn read_usage(usage: Json<'_>) -> Usage {
     let cache_write = prompt
         .get("cache_write_tokens")
         .or(usage.get("cache_creation_input_tokens"));
-    let reasoning = usage
-        .get("completion_tokens_details")
-        .get("reasoning_tokens");
+    let of_output = usage.get("completion_tokens_details");
+    let reasoning = of_output.get("reasoning_tokens");
     let input = count(usage.get("prompt_tokens"));
     let completion = count(usage.get("completion_tokens"));
     // xAI and Google leave reasoning out of the completion. It then shows only in the total.
@@ -288,5 +297,6 @@ pub fn read_usage(usage: Json<'_>) -> Usage {
         cache_write: count(cache_write),
         output: completion.saturating_add(beside),
         reasoning: count(reasoning.or(usage.get("reasoning_tokens"))).max(beside),
+        billing: Billing::read(usage, prompt, of_output),
     }
 }

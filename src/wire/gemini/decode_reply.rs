@@ -3,7 +3,7 @@
 use super::names::EitherCase;
 use super::partial::PartialArguments;
 use super::signature;
-use crate::wire::Usage;
+use super::usage::RunningUsage;
 use crate::wire::codec::{Emit, ReplyDecoder};
 use crate::wire::ending::{answer_text, emit_error};
 use crate::wire::json::{Json, Text};
@@ -15,17 +15,7 @@ pub struct Decoder {
     calls: usize,
     /// The arguments of the last call, while more of them are to come.
     partial: Option<PartialArguments>,
-    counts: TokenCounts,
-}
-
-/// Running totals, as the format has them: only `cached` is part of another.
-#[derive(Default)]
-struct TokenCounts {
-    prompt: u64,
-    tool_prompt: u64,
-    cached: u64,
-    answer: u64,
-    thoughts: u64,
+    usage: RunningUsage,
 }
 
 impl ReplyDecoder for Decoder {
@@ -41,8 +31,8 @@ impl ReplyDecoder for Decoder {
                 model: text("modelVersion"),
             });
         }
-        if let Some(usage) = chunk.field("usageMetadata").present() {
-            emit(ReplyEvent::Usage(self.counts.update(usage)));
+        if let Some(usage) = self.usage.update(chunk) {
+            emit(ReplyEvent::Usage(usage));
         }
         let is_first = |candidate: &Json<'_>| candidate.get("index").count().unwrap_or(0) == 0;
         if let Some(candidate) = chunk.get("candidates").items().find(is_first) {
@@ -188,25 +178,4 @@ fn generated_media(part: Json<'_>) -> Option<Text<'static>> {
         media_type.raw(),
         base64.raw()
     )))
-}
-
-impl TokenCounts {
-    fn update(&mut self, given: Json<'_>) -> Usage {
-        for (total, name) in [
-            (&mut self.prompt, "promptTokenCount"),
-            (&mut self.tool_prompt, "toolUsePromptTokenCount"),
-            (&mut self.cached, "cachedContentTokenCount"),
-            (&mut self.answer, "candidatesTokenCount"),
-            (&mut self.thoughts, "thoughtsTokenCount"),
-        ] {
-            *total = given.field(name).count().unwrap_or(*total);
-        }
-        Usage {
-            input: self.prompt.saturating_add(self.tool_prompt),
-            cached: self.cached,
-            cache_write: 0,
-            output: self.answer.saturating_add(self.thoughts),
-            reasoning: self.thoughts,
-        }
-    }
 }

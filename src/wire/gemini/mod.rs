@@ -13,6 +13,7 @@ mod schema;
 mod signature;
 mod splice;
 mod thinking;
+mod usage;
 
 use std::borrow::Cow;
 

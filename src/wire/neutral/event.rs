@@ -4,8 +4,8 @@
 //! one after another.
 
 use super::{ReasoningSignature, Stop, ToolName};
-use crate::wire::Usage;
 use crate::wire::json::{Json, Text};
+use crate::wire::{Iteration, Usage};
 
 #[derive(Clone, Debug)]
 pub enum ReplyEvent<'a> {
@@ -36,6 +36,8 @@ pub enum ReplyEvent<'a> {
     Foreign,
     /// The totals so far.
     Usage(Usage),
+    /// How the totals divide, if the provider ran a model more than once.
+    Iterations(Vec<Iteration>),
     Stop(Stop),
     /// Nothing more follows.
     Done,

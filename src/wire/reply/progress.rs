@@ -1,12 +1,15 @@
 //! What a reply has said so far, and whether it can count as complete.
 
+use std::sync::Arc;
+
 use super::brackets::Brackets;
-use crate::wire::Usage;
 use crate::wire::json::Text;
 use crate::wire::neutral::{ReplyEvent, Stop};
+use crate::wire::{Billing, Iteration, Usage};
 
 const MAX_CALLS: usize = 1024;
 const MAX_ERROR: usize = 64 << 10;
+const LONGEST_MODEL_NAME: usize = 256;
 const BYTES_PER_TOKEN: u64 = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,6 +42,8 @@ pub struct Progress {
     is_reasoning: bool,
     calls: Vec<Brackets>,
     usage: Option<Usage>,
+    iterations: Vec<Iteration>,
+    served_model: Option<Arc<str>>,
     stop: Option<Stop>,
     done: bool,
     error: Option<ReplyError>,
@@ -50,7 +55,9 @@ impl Progress {
     pub(super) fn note(&mut self, event: &ReplyEvent<'_>) {
         self.note_activity(event);
         match event {
-            ReplyEvent::Start { .. } | ReplyEvent::CallEnd { .. } => {}
+            ReplyEvent::Start { model, .. } => self.note_model(model),
+            ReplyEvent::CallEnd { .. } => {}
+            ReplyEvent::Iterations(iterations) => self.iterations.clone_from(iterations),
             ReplyEvent::Text(text) | ReplyEvent::Reasoning(text) => self.content(text.raw()),
             ReplyEvent::Signature(signature) => {
                 self.content(signature.data.raw().get(..1).unwrap_or_default())
@@ -79,6 +86,13 @@ impl Progress {
                 let kept = &json[..json.floor_char_boundary(MAX_ERROR)];
                 self.fail(ReplyError::Reported(kept.to_owned()));
             }
+        }
+    }
+
+    fn note_model(&mut self, model: &Text<'_>) {
+        let name = model.decode();
+        if (1..=LONGEST_MODEL_NAME).contains(&name.len()) && !name.contains(char::is_control) {
+            self.served_model = Some(Arc::from(&*name));
         }
     }
 
@@ -178,7 +192,7 @@ impl Progress {
     }
 
     /// Whether the provider has said why the model stopped, after which no content comes.
-    pub(super) fn has_stopped(&self) -> bool {
+    pub fn has_stopped(&self) -> bool {
         self.stop.is_some()
     }
 
@@ -199,6 +213,16 @@ impl Progress {
         }
     }
 
+    /// The model that the reply names.
+    pub fn served_model(&self) -> Option<&Arc<str>> {
+        self.served_model.as_ref()
+    }
+
+    /// Empty unless the provider has said how its usage divides.
+    pub fn iterations(&self) -> &[Iteration] {
+        &self.iterations
+    }
+
     /// What the provider has reported.
     pub fn reported_usage(&self) -> Option<Usage> {
         self.usage.filter(|usage| usage.total() > 0)
@@ -211,6 +235,11 @@ impl Progress {
             Some(usage) if (self.done || self.stop.is_some()) && !self.is_stopped_early => usage,
             Some(usage) => Usage {
                 output: usage.output.max(output),
+                // A cost from before the end leaves out what was written since.
+                billing: Billing {
+                    reported_cost: None,
+                    ..usage.billing
+                },
                 ..usage
             },
             None => Usage {

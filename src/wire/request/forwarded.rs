@@ -10,6 +10,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use super::{Destination, Incoming, Outgoing};
 use crate::wire::codec::{ClientFormat, RequestSummary};
 use crate::wire::json::{Json, Tape};
+use crate::wire::usage::{Billing, capped, small_count};
 use crate::wire::{Fault, Usage};
 
 const ESCAPED_IN_A_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC
@@ -37,6 +38,17 @@ impl Incoming {
         })?;
         incoming.wants_usage = true;
         Ok(incoming)
+    }
+
+    /// How many characters a request for speech has to be spoken.
+    pub fn characters(&self) -> u32 {
+        let text = self.root().get("input").string();
+        capped(text.map_or(0, |text| text.chars().count()))
+    }
+
+    /// How many images a request for images asks for.
+    pub fn images(&self) -> u32 {
+        small_count(self.root().get("n")).max(1)
     }
 
     pub fn prepare_any(&self, to: &Destination<'_>) -> Outgoing {
@@ -69,21 +81,41 @@ pub fn path_segment(model: &str) -> impl Display {
     )
 }
 
-/// The tokens that the reply to such a call reports.
+/// What the reply to such a call says that it used. `None` if it says nothing of that.
 pub fn forwarded_usage(reply: &[u8]) -> Option<Usage> {
     let mut tape = Tape::default();
     let reply = tape.parse(reply).ok()?;
     let usage = reply.get("usage").or(reply.get("usageMetadata")).or(reply);
-    let count = |names: &[&str]| names.iter().find_map(|name| usage.get(name).count());
-    Some(Usage {
-        input: count(&[
-            "prompt_tokens",
-            "input_tokens",
-            "promptTokenCount",
-            "prompt_eval_count",
-            "total_tokens",
-        ])?,
-        output: count(&["completion_tokens", "output_tokens"]).unwrap_or(0),
+    let field = |names: &[&str]| {
+        let mut fields = names.iter().map(|name| usage.get(name));
+        fields.find_map(Json::present).unwrap_or(Json::ABSENT)
+    };
+    let input = field(&[
+        "prompt_tokens",
+        "input_tokens",
+        "promptTokenCount",
+        "prompt_eval_count",
+        "total_tokens",
+    ]);
+    let output = field(&["completion_tokens", "output_tokens"]);
+    let of_input = field(&[
+        "prompt_tokens_details",
+        "input_tokens_details",
+        "input_token_details",
+    ]);
+    let of_output = field(&["completion_tokens_details", "output_tokens_details"]);
+    let seconds = field(&["seconds", "prompt_audio_seconds", "duration"]).number();
+    let is_image = |item: &Json<'_>| !item.get("b64_json").or(item.get("url")).is_null();
+    let billing = Billing {
+        images: capped(reply.get("data").items().filter(is_image).count()),
+        audio_millis: (seconds.unwrap_or(0.0) * 1000.0) as u32,
+        ..Billing::read(usage, of_input, of_output)
+    };
+    (input.count().is_some() || billing != Billing::NONE).then(|| Usage {
+        input: input.count().unwrap_or(0),
+        cached: of_input.get("cached_tokens").count().unwrap_or(0),
+        output: output.count().unwrap_or(0),
+        billing,
         ..Usage::default()
     })
 }

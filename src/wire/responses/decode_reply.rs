@@ -8,6 +8,7 @@ use crate::wire::codec::{Emit, ReplyDecoder};
 use crate::wire::ending::answer_text;
 use crate::wire::json::{Json, Text, Writer};
 use crate::wire::neutral::{Arguments, ReasoningSignature, ReplyEvent, SignatureKind, Stop};
+use crate::wire::usage::{Billing, ServiceTier, capped};
 use crate::wire::{Format, Usage};
 
 /// Stands between the parts of a summary, each of which starts with a heading.
@@ -103,9 +104,8 @@ impl Decoder {
     fn response(&mut self, step: &str, data: Json<'_>, emit: Emit<'_>) -> Option<()> {
         let response = data.get("response").or(data);
         let status = response.get("status").word();
-        let usage = response.get("usage");
-        if usage.is_object() {
-            emit(ReplyEvent::Usage(read_usage(usage)));
+        if response.get("usage").is_object() {
+            emit(ReplyEvent::Usage(billed_usage(response)));
         }
         if let Some(error) = read_error(step, data, response) {
             emit(ReplyEvent::Error(&error));
@@ -251,14 +251,35 @@ fn read_error(step: &str, data: Json<'_>, response: Json<'_>) -> Option<String> 
     }
 }
 
+/// A response's usage, with its service tier and the hosted tools that are paid for by the call.
+fn billed_usage(response: Json<'_>) -> Usage {
+    // Opening a page, or looking for a word in it, is no search.
+    let searches = |kind: &str| {
+        let items = response.get("output").items();
+        let calls = items.filter(|item| item.get("type").word() == kind);
+        let is_search =
+            |call: &Json<'_>| matches!(call.get("action").get("type").word(), "" | "search");
+        capped(calls.filter(is_search).count())
+    };
+    let web_search = response.get("tool_usage").get("web_search");
+    let stated = web_search.get("num_requests").count().map(capped);
+    let mut usage = read_usage(response.get("usage"));
+    usage.billing.web_searches = stated.unwrap_or_else(|| searches("web_search_call"));
+    usage.billing.file_searches = searches("file_search_call");
+    usage.billing.tier = ServiceTier::read(response.get("service_tier"));
+    usage
+}
+
 pub fn read_usage(usage: Json<'_>) -> Usage {
     let count = |holder: Json<'_>, name| holder.get(name).count().unwrap_or(0);
     let details = usage.get("input_tokens_details");
+    let of_output = usage.get("output_tokens_details");
     Usage {
         input: count(usage, "input_tokens"),
         cached: count(details, "cached_tokens"),
         cache_write: count(details, "cache_write_tokens"),
         output: count(usage, "output_tokens"),
-        reasoning: count(usage.get("output_tokens_details"), "reasoning_tokens"),
+        reasoning: count(of_output, "reasoning_tokens"),
+        billing: Billing::read(usage, details, of_output),
     }
 }

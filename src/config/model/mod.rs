@@ -1,11 +1,16 @@
 //! One model's settings.
 
+mod price;
+mod price_data;
+
 use std::sync::Arc;
 
 use serde::Deserialize;
 
+pub use self::price::{Price, PriceSource, PricedAs, PromptSize};
+pub use self::price_data::PriceData;
 use super::Limits;
-use super::units::{count, dollars};
+use super::units::count;
 use crate::wire::{Format, Quirks, Rule, TokenEstimator};
 
 #[derive(Clone, Debug, Default)]
@@ -15,6 +20,10 @@ pub struct Model {
     pub context_window: Option<u64>,
     pub max_output: Option<u64>,
     pub price: Option<Price>,
+    /// Where `price` came from, if there is one.
+    pub price_source: PriceSource,
+    /// Where the price data has the model. `None`: it isn't looked for there.
+    pub priced_as: Option<PricedAs>,
     /// Whether the model takes tools, and images. Unknown counts as yes.
     pub tools: Option<bool>,
     pub vision: Option<bool>,
@@ -41,40 +50,6 @@ pub enum CacheReads {
     Free,
 }
 
-/// US dollars per million tokens.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Price {
-    #[serde(deserialize_with = "dollars")]
-    pub input: f64,
-    #[serde(deserialize_with = "dollars")]
-    pub output: f64,
-    #[serde(
-        default,
-        deserialize_with = "dollars",
-        skip_serializing_if = "Option::is_none"
-    )]
-    pub cache_read: Option<f64>,
-    #[serde(
-        default,
-        deserialize_with = "dollars",
-        skip_serializing_if = "Option::is_none"
-    )]
-    pub cache_write: Option<f64>,
-}
-
-impl Price {
-    /// One rate for all input, and one for all output.
-    pub const fn flat(input: f64, output: f64) -> Self {
-        Self {
-            input,
-            output,
-            cache_read: None,
-            cache_write: None,
-        }
-    }
-}
-
 /// A `models` table, as it is written.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -85,6 +60,7 @@ pub(super) struct ModelFile {
     #[serde(deserialize_with = "count")]
     pub max_output: Option<u64>,
     pub price: Option<Price>,
+    pub priced_as: Option<PricedAs>,
     pub tools: Option<bool>,
     pub vision: Option<bool>,
     pub limits: Limits,
@@ -100,6 +76,8 @@ impl From<ModelFile> for Model {
             context_window: file.context_window,
             max_output: file.max_output,
             price: file.price,
+            price_source: PriceSource::Config,
+            priced_as: file.priced_as,
             tools: file.tools,
             vision: file.vision,
             estimator: Arc::default(),

@@ -1,6 +1,8 @@
 //! Owns a request from its route to its end: runs its attempts one after another, keeps its timers,
 //! and makes every write to the client.
 
+mod final_usage;
+
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -105,10 +107,15 @@ impl<'a, 's> Supervisor<'a, 's> {
     /// Runs the attempt through Pingora's phases, until it ends or must be cut short.
     async fn run_attempt(&mut self, attempt: &AttemptHandle) {
         let mut subrequest = self.launcher.launch(attempt.clone());
-        if let Some(reason) = self.serve_client(attempt, &mut subrequest).await {
-            let is_connected = attempt.interrupt(reason);
-            subrequest.cancel(is_connected).await;
+        let Some(reason) = self.serve_client(attempt, &mut subrequest).await else {
+            return;
+        };
+        // Boxed, so that an open stream keeps no room for it.
+        if self.client.is_gone() && Box::pin(final_usage::read(attempt, &mut subrequest)).await {
+            return;
         }
+        let is_connected = attempt.interrupt(reason);
+        subrequest.cancel(is_connected).await;
     }
 
     /// Sends output and pings while an attempt runs. Returns why it must be cut short, if it must.
@@ -179,7 +186,10 @@ impl<'a, 's> Supervisor<'a, 's> {
     async fn send(&mut self, attempt: &AttemptHandle, bytes: Bytes, is_last: bool) {
         if !self.client.is_streaming() {
             let attempts = self.client.record.attempts() + 1;
-            self.client.name_source(attempt.source(), attempts);
+            let source = attempt.source();
+            let id = source.as_ref().and_then(|_| attempt.provider_request_id());
+            self.client.record.provider_request_id = id;
+            self.client.name_source(source, attempts);
         }
         self.client.stream(bytes, false).await;
         self.next_ping = match is_last {
