@@ -110,6 +110,9 @@ async fn prepare(
     let caller = identify(gateway, &config, client, format.takes_key_in_query()).await?;
     client.record.client = Some(caller.name());
     client.record.labels = Labels::read(&caller, &client.head().headers);
+    for provider in &config.providers {
+        provider.wait_for_prices().await;
+    }
     // Callers without keys share a name, and only their addresses tell them apart.
     let address = is_open.then(|| address(client.session, &config));
     let mut buffers = gateway

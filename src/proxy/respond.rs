@@ -179,6 +179,8 @@ impl<'s> Responder<'s> {
         head.headers.reserve(USUAL_HEADERS);
         head.headers.insert(header::CONTENT_TYPE, content_type);
         add_text(&mut head, REQUEST_ID, &self.record.id);
+        self.record
+            .add_reply_headers(&mut head.headers, !self.streaming);
         if let Some(origin) = &self.origin {
             head.headers
                 .insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());

@@ -116,7 +116,8 @@ pub fn run(
         fleet.offer_counts(&limiters);
     }
     // Discovery may spend a refresh token, whose successor an early exit would lose.
-    Discovery::start(&live.current(), upstream.clone(), &background);
+    let admission = limiters.admission.clone();
+    Discovery::start(&live.current(), upstream.clone(), admission, &background);
     let banner = format!("{sockets}\n{}", live.current());
     let mut running =
         RunningGateway::start(sockets, live, limiters, ledger, upstream.clone(), fleet)?;

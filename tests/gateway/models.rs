@@ -168,3 +168,16 @@ fn a_catalog_from_a_file_or_a_url_fills_the_gaps() {
         assert_eq!(a.request(0).json()["max_tokens"], 500);
     });
 }
+
+#[test]
+fn a_key_that_is_switched_off_is_not_used_to_list_models() {
+    let a = listing(Chat, &json!(["m"]));
+    let keys = "providers.a.keys = [{ name = 'one', secret = 'first' }, { secret = 'second' }]";
+    let gateway = Setup::new(&[&a]).with(keys).start();
+    let off = json!({"provider": "a", "key": "one", "on": false});
+    assert_eq!(gateway.act("/api/switch", off).send().status, 200);
+    gateway.reload_with(ASK_A);
+    gateway.wait_for_log(DISCOVERED, 1);
+    assert_eq!(a.lookups().len(), 1);
+    assert_eq!(a.lookups()[0].get("authorization"), Some("Bearer second"));
+}

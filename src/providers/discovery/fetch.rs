@@ -26,8 +26,11 @@ pub enum FetchError {
     Failed(String),
 }
 
-pub async fn models(upstream: &Upstream, provider: &Arc<Provider>) -> Result<Listing, FetchError> {
-    let mut keys: Vec<_> = provider.keys.iter().collect();
+pub async fn models(
+    upstream: &Upstream,
+    provider: &Arc<Provider>,
+    mut keys: Vec<&Arc<Key>>,
+) -> Result<Listing, FetchError> {
     keys.sort_by_key(|key| key.priority);
     let mut outcome = Err(FetchError::NoList);
     for key in keys.into_iter().take(MOST_KEYS) {

@@ -12,7 +12,7 @@ mod prices;
 
 pub(super) use list::Page;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -24,7 +24,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 use self::cache::ListCache;
 use self::fetch::FetchError;
 use super::{Background, Upstream};
-use crate::config::{Catalog, CatalogSource, Config, Informant, Listing, Provider, Url};
+use crate::config::{Catalog, CatalogSource, Config, Informant, Key, Listing, Provider, Url};
+use crate::limits::Availability;
+use crate::pool::Admission;
 
 /// The wait after a first failure. It doubles, up to the time between refreshes.
 const FIRST_RETRY: Duration = Duration::from_secs(5);
@@ -32,16 +34,23 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Discovery {
     upstream: Arc<Upstream>,
+    admission: Arc<Admission>,
     /// When each source last answered, so that a reload asks only those that are new or due.
     answered: Mutex<HashMap<String, Instant>>,
 }
 
 impl Discovery {
     /// Reads what is on disk at once, and leaves the network to the background.
-    pub fn start(config: &Config, upstream: Arc<Upstream>, background: &Background) {
+    pub fn start(
+        config: &Config,
+        upstream: Arc<Upstream>,
+        admission: Arc<Admission>,
+        background: &Background,
+    ) {
         restore(config);
         let discovery = Arc::new(Self {
             upstream,
+            admission,
             answered: Mutex::default(),
         });
         background.run(move |config| discovery.clone().run(config));
@@ -95,7 +104,11 @@ impl Discovery {
 
     async fn ask_provider(&self, provider: &Arc<Provider>, config: &Config) -> Result<(), String> {
         let name = &*provider.name;
-        match fetch::models(&self.upstream, provider).await {
+        let keys = self.keys_in_use(provider);
+        if keys.is_empty() {
+            return Err("it, or each of its keys, is switched off".into());
+        }
+        match fetch::models(&self.upstream, provider, keys).await {
             Ok(listing) => {
                 let count = listing.len();
                 if let Ok(bytes) = serde_json::to_vec(&listing) {
@@ -111,6 +124,23 @@ impl Discovery {
             Err(FetchError::Failed(why)) => return Err(why),
         }
         Ok(())
+    }
+
+    /// The provider's keys, less those that the operator has switched off.
+    fn keys_in_use<'p>(&self, provider: &'p Provider) -> Vec<&'p Arc<Key>> {
+        let Some(status) = self.admission.status(&provider.name) else {
+            return Vec::new();
+        };
+        if status.standing.state == Availability::Off {
+            return Vec::new();
+        }
+        let on = status
+            .keys
+            .iter()
+            .filter(|key| key.state != Availability::Off);
+        let names: HashSet<_> = on.map(|key| &key.name).collect();
+        let keys = provider.keys.iter();
+        keys.filter(|key| names.contains(&key.name)).collect()
     }
 
     async fn follow_catalog(self: Arc<Self>, config: Arc<Config>) {
