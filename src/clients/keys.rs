@@ -52,6 +52,7 @@ pub struct Keys {
     unsaved: Mutex<KeyChanges>,
     /// There is a key, or there was. Only a restart clears it.
     required: AtomicBool,
+    has_several: AtomicBool,
     /// The key store has been read once, or there was none at the start.
     read: AtomicBool,
 }
@@ -91,6 +92,7 @@ impl Keys {
             why_waiting: OnceLock::new(),
             unsaved: Mutex::default(),
             required: AtomicBool::new(false),
+            has_several: AtomicBool::new(false),
             read: AtomicBool::new(false),
         })
     }
@@ -124,6 +126,19 @@ impl Keys {
     /// Whether the stored keys have been read, and their clients' spend has been restored.
     fn is_loaded(&self) -> bool {
         self.read.load(Acquire) && self.limiters.is_restored()
+    }
+
+    pub fn has_several_clients(&self) -> bool {
+        self.has_several.load(Acquire)
+    }
+
+    fn count_clients(&self) {
+        let second = self
+            .all()
+            .into_iter()
+            .filter(|key| !key.is_revoked())
+            .nth(1);
+        self.has_several.store(second.is_some(), Release);
     }
 
     /// Whether callers are served without a key.
@@ -213,6 +228,7 @@ impl Keys {
             config.server.is_exposed() || !config.clients.is_empty(),
             Release,
         );
+        self.count_clients();
         old.values().for_each(|key| self.wake(key));
         old_teams.values().for_each(|team| team.limits.wake_all());
     }
@@ -307,6 +323,7 @@ impl Keys {
         let changed: Vec<_> = changed.map(Arc::new).collect();
         keys.extend(changed.iter().map(|key| (key.digest, key.clone())));
         self.stored.store(Arc::new(keys));
+        self.count_clients();
         self.required.fetch_or(any, Release);
         for key in changed {
             self.wake(&key);

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use crate::config::{BudgetPeriod, Client, Reset};
 use crate::limits::{
     Blocked, Cause, Check, Cost, Earmarks, Forecast, LimitedScope, Limiter, LimiterContext,
-    LimiterState, Need, Owner, Reservation, Scope, ScopeId, ScopeLevel, ScopeSet, ScopeSnapshot,
-    SharedScopes, Time, Update,
+    LimiterState, Need, Owner, Party, Reservation, Scope, ScopeId, ScopeLevel, ScopeSet,
+    ScopeSnapshot, SharedScopes, Time, Update,
 };
 use crate::wire::Usage;
 
@@ -58,7 +58,7 @@ pub struct ClientDemand {
     /// The terms come with the request, as two keys of one name may have different ones.
     pub client: Arc<Client>,
     /// The client that calls. A team's members take turns.
-    pub caller: Arc<str>,
+    pub party: Party,
     pub input_tokens: u64,
     pub max_output: Option<u64>,
     /// The most that the call is expected to cost, in billionths of a dollar.
@@ -228,8 +228,12 @@ impl ScopeSet for ClientScope {
     };
     const IS_FIRST_STAGE: bool = true;
 
-    fn client(demand: &ClientDemand) -> &Arc<str> {
-        &demand.caller
+    fn party(demand: &ClientDemand) -> Party {
+        demand.party.clone()
+    }
+
+    fn expected(&self, _: usize, demand: &ClientDemand) -> Cost {
+        self.forecast.cost(demand.input_tokens, demand.max_output)
     }
 
     fn line(&mut self, _: &ClientDemand) -> Result<usize, Blocked> {

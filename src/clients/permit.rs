@@ -8,11 +8,14 @@ use std::time::Duration;
 use super::caller::Caller;
 use super::keys::Keys;
 use super::limiter::{ClientDemand, ClientLimiter, ClientScope, Consumed};
-use crate::config::{Client, Config, Limits};
+use crate::config::{Client, Config, Limits, Timeouts};
 use crate::ledger::cost;
-use crate::limits::{AWAIT_CLAIM, Blocked, Cause, Permit, QueueSlot, Time, from_usd, renews};
-use crate::pool::QueueShare;
-use crate::routing::{Demand, Failover, NextStep, Plan, Target, name_limit, try_again};
+use crate::limits::{
+    AWAIT_CLAIM, Blocked, Cause, Party, Permit, QueueSlot, ScopeLevel, Time, from_usd, renews,
+};
+use crate::routing::{
+    Demand, Failover, NextStep, NoWait, Plan, Target, name_limit, queue_is_full, try_again,
+};
 use crate::wire::{Fault, FaultKind, Usage};
 
 /// The output that is budgeted for when neither the request nor the model's settings bound it.
@@ -47,20 +50,12 @@ pub struct ClientPermit {
     own: Stage,
     /// It comes second, so that a request that waits for its own limits holds none of the team's.
     team: Option<Box<Stage>>,
-    /// Taken once the request has to wait.
-    share: Option<QueueShare>,
-    deadline: Time,
-    /// Up to when the wait has been reported to the failover.
-    counted: Time,
-    body_bytes: usize,
-    max_queue: usize,
-    max_queue_bytes: usize,
+    timeouts: Timeouts,
 }
 
 /// A request's way through one limiter: its client's, or its team's.
 struct Stage {
-    /// `client` or `team`.
-    kind: &'static str,
+    level: ScopeLevel,
     limits: ClientLimiter,
     demand: ClientDemand,
     progress: PermitProgress,
@@ -75,7 +70,7 @@ enum PermitProgress {
 }
 
 impl Stage {
-    fn new(kind: &'static str, limits: &ClientLimiter, demand: ClientDemand, keys: &Keys) -> Self {
+    fn new(level: ScopeLevel, limits: &ClientLimiter, demand: ClientDemand, keys: &Keys) -> Self {
         let terms = &demand.client.terms;
         let progress = if terms.budget.is_none() && terms.limits == Limits::NONE {
             PermitProgress::Unlimited
@@ -84,7 +79,7 @@ impl Stage {
             PermitProgress::Acquiring(QueueSlot::new(limits.limiter.clone(), ticket))
         };
         Self {
-            kind,
+            level,
             limits: limits.clone(),
             demand,
             progress,
@@ -135,7 +130,6 @@ impl ClientPermit {
         config: &Config,
         plan: &Plan,
         demand: &Demand,
-        now: Time,
     ) -> Result<Option<Self>, Fault> {
         let Some(key) = &caller.key else {
             return Ok(None);
@@ -149,42 +143,31 @@ impl ClientPermit {
                 .filter_map(|target| worst_case(target, demand));
             worst_cost = costs.max().unwrap_or(0);
         }
-        let stage = |kind, client: &Arc<Client>, limits| {
+        let stage = |level, client: &Arc<Client>, limits| {
             let demand = ClientDemand {
                 client: client.clone(),
-                caller: key.client.name.clone(),
+                party: Party {
+                    client: key.client.name.clone(),
+                    class: demand.class,
+                },
                 input_tokens: demand.input_tokens,
                 max_output: demand.max_output.map(|it| for_all_choices(it, demand)),
                 worst_cost,
             };
-            Stage::new(kind, limits, demand, keys)
+            Stage::new(level, limits, demand, keys)
         };
         let team = caller.team.as_ref();
         Ok(Some(Self {
             keys: keys.clone(),
             digest: key.digest,
-            own: stage("client", &key.client, &key.limits),
-            team: team.map(|team| Box::new(stage("team", &team.client, &team.limits))),
-            share: None,
-            deadline: now + config.timeouts.queue,
-            counted: now,
-            body_bytes: demand.body_bytes,
-            max_queue: config.server.max_queue,
-            max_queue_bytes: config.server.max_queue_bytes,
+            own: stage(ScopeLevel::Client, &key.client, &key.limits),
+            team: team.map(|team| Box::new(stage(ScopeLevel::Team, &team.client, &team.limits))),
+            timeouts: config.timeouts,
         }))
-    }
-
-    /// Tells the failover how long the request has waited since it was last told.
-    pub fn count_wait(&mut self, failover: &mut Failover, now: Time) {
-        let since = std::mem::replace(&mut self.counted, now);
-        if self.share.is_some() {
-            failover.waited_for_client(now.since(since));
-        }
     }
 
     /// What the request does next: the failover's step, once the client's own limits let it go.
     pub fn step(&mut self, failover: &mut Failover, now: Time, waker: &Waker) -> NextStep {
-        self.count_wait(failover, now);
         let waiting = match self.acquire(now, waker) {
             Ok(None) => return failover.poll(now, waker),
             Ok(Some(blocked)) if blocked.cause == Cause::Claiming => {
@@ -193,7 +176,7 @@ impl ClientPermit {
                 self.keys.admission.arbiter().inspect(|it| it.flush());
                 return NextStep::Wait(now + AWAIT_CLAIM);
             }
-            Ok(Some(blocked)) => self.keep_waiting(&blocked, now),
+            Ok(Some(blocked)) => self.keep_waiting(blocked, failover, now, waker),
             Err(fault) => Err(fault),
         };
         // A request that waits for its client's limits must hold no provider's room.
@@ -208,7 +191,6 @@ impl ClientPermit {
             dollars: from_usd(cost_usd),
             is_request: true,
         };
-        self.share = None;
         self.stages().for_each(|stage| stage.settle(consumed, now));
     }
 
@@ -235,40 +217,36 @@ impl ClientPermit {
                 stage.follow(&team.client, now);
             }
         }
-        let blocked = self.stages().find_map(|it| it.acquire(now, waker).err());
-        if blocked.is_none() {
-            self.share = None;
-        }
-        Ok(blocked)
+        Ok(self.stages().find_map(|it| it.acquire(now, waker).err()))
     }
 
     /// Says when to ask again, unless no wait can help or the queue is full.
-    fn keep_waiting(&mut self, blocked: &Blocked, now: Time) -> Result<Time, Fault> {
-        if !blocked.is_waitable() || blocked.outlasts(self.deadline) || now >= self.deadline {
-            return Err(explain(self.current(), blocked, now));
-        }
-        if self.share.is_none() {
-            // A client's line grows only while the queue is under half full, to leave others room.
-            let slot = self.current().slot();
-            let is_behind = slot.is_some_and(|slot| slot.is_behind_others(now));
-            let part = if is_behind { 2 } else { 1 };
-            self.share = self.keys.admission.start_waiting(
-                self.body_bytes,
-                self.max_queue / part,
-                self.max_queue_bytes / part,
-            );
-            if self.share.is_none() {
-                let mut fault = explain(self.current(), blocked, now);
-                fault.message += " The gateway's queue has no room for it to wait (see \
-                                  `max_queue` and `max_queue_bytes` in [server]).";
-                // A client that has requests waiting has only had its share.
-                if !is_behind {
-                    fault.kind = FaultKind::Unavailable;
-                }
-                return Err(fault);
+    fn keep_waiting(
+        &mut self,
+        blocked: Blocked,
+        failover: &mut Failover,
+        now: Time,
+        waker: &Waker,
+    ) -> Result<Time, Fault> {
+        let timeouts = self.timeouts;
+        let stage = self.current();
+        let blocked = Blocked {
+            level: stage.level,
+            ..blocked
+        };
+        let wake =
+            failover.wait_for_client(&blocked, &stage.demand.client.name, &timeouts, now, waker);
+        wake.map_err(|why| {
+            let fault = explain(stage, &blocked, now);
+            match why {
+                NoWait::TooLong => fault,
+                // The caller's own limit is what keeps it from being served.
+                NoWait::QueueFull => Fault {
+                    kind: FaultKind::RateLimited,
+                    ..queue_is_full(fault)
+                },
             }
-        }
-        Ok(blocked.recheck.min(self.deadline))
+        })
     }
 
     /// A request that its team refuses takes nothing from its client's limits.
@@ -285,12 +263,12 @@ impl ClientPermit {
 
 fn explain(stage: &Stage, blocked: &Blocked, now: Time) -> Fault {
     let client = &stage.demand.client;
-    let say = |kind, what: String| {
-        Fault::new(
-            kind,
-            format!("The {} `{}` {what}.", stage.kind, client.name),
-        )
+    let holder = match stage.level {
+        ScopeLevel::Team => "team",
+        _ => "client",
     };
+    let say =
+        |kind, what: String| Fault::new(kind, format!("The {holder} `{}` {what}.", client.name));
     let what = match (blocked.cause, client.terms.budget) {
         (Cause::BudgetSpent, Some(budget)) => {
             let fault = say(
@@ -309,7 +287,7 @@ fn explain(stage: &Stage, blocked: &Blocked, now: Time) -> Fault {
         (Cause::Turn, _) => "has earlier requests waiting for its limits".into(),
         (cause, _) => format!("is at its limit of {}", name_limit(cause)),
     };
-    try_again(say(FaultKind::RateLimited, what), blocked.until, now)
+    try_again(say(FaultKind::RateLimited, what), blocked.turn_comes(), now)
 }
 
 fn used_up(mut fault: Fault, renews_in: Option<Duration>) -> Fault {

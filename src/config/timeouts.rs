@@ -11,6 +11,9 @@ pub struct Timeouts {
     pub connect: Duration,
     #[serde(deserialize_with = "wait")]
     pub queue: Duration,
+    /// In place of `queue`, for the `batch` class and for a stream that has its 200.
+    #[serde(deserialize_with = "wait")]
+    pub long_queue: Duration,
     /// The time from sending to a stream's first content. A route's last target gets `reply` instead.
     #[serde(deserialize_with = "period")]
     pub first_event: Duration,
@@ -43,6 +46,7 @@ impl Default for Timeouts {
         Self {
             connect: Duration::from_secs(10),
             queue: Duration::from_secs(120),
+            long_queue: Duration::from_secs(2 * 3600),
             first_event: Duration::from_secs(120),
             reply: Duration::from_secs(600),
             idle: Duration::from_secs(120),

@@ -8,7 +8,7 @@ use super::time::Time;
 use crate::classify::{Refusal, Unit};
 
 /// What a limit or a cooldown applies to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ScopeLevel {
     Provider,
     Model,
@@ -18,6 +18,7 @@ pub enum ScopeLevel {
     Account,
     AccountModel,
     Client,
+    Team,
 }
 
 /// Where a limit is known from.
@@ -41,6 +42,12 @@ pub enum Cause {
         window: Option<Duration>,
         limit: Option<u64>,
         source: LimitSource,
+    },
+    /// The caller has had its share of a limit, and the rest is kept for others. They may go ahead.
+    Share {
+        unit: Unit,
+        window: Duration,
+        limit: u64,
     },
     Cooldown(Refusal),
     /// Other requests came first.
@@ -80,6 +87,8 @@ pub struct Blocked {
     pub skipped_key: bool,
     /// A request of so many tokens would not be blocked.
     pub room: u64,
+    /// How long the requests ahead will take to leave, once the block has ended.
+    pub backlog: Duration,
 }
 
 impl Blocked {
@@ -92,6 +101,7 @@ impl Blocked {
             recheck: until,
             skipped_key: false,
             room: 0,
+            backlog: Duration::ZERO,
         }
     }
 
@@ -124,9 +134,19 @@ impl Blocked {
         )
     }
 
-    /// Whether the block is known to last beyond `deadline`.
+    /// Whether the request's turn is known to come after `deadline`.
     pub fn outlasts(&self, deadline: Time) -> bool {
-        self.firm && self.until > deadline
+        let is_known = self.firm || (!self.backlog.is_zero() && self.until != Time::NEVER);
+        is_known && self.turn_comes() > deadline
+    }
+
+    /// When the request may expect its turn.
+    pub fn turn_comes(&self) -> Time {
+        self.until + self.backlog
+    }
+
+    pub fn is_share(&self) -> bool {
+        matches!(self.cause, Cause::Share { .. })
     }
 
     /// Whether a smaller request might get past the block.

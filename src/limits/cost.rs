@@ -55,6 +55,10 @@ impl Cost {
         *self = self.zip(other, u64::saturating_sub);
     }
 
+    pub fn at_most(self, other: Self) -> Self {
+        self.zip(other, u64::min)
+    }
+
     fn zip(self, other: Self, join: fn(u64, u64) -> u64) -> Self {
         Self {
             requests: join(self.requests, other.requests),

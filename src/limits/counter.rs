@@ -6,7 +6,7 @@ use super::cost::Cost;
 use super::totals::{CountKind, ScopeTotals};
 use crate::classify::Unit;
 
-const UNITS: [Unit; 4] = [
+pub const UNITS: [Unit; 4] = [
     Unit::Requests,
     Unit::Tokens,
     Unit::InputTokens,

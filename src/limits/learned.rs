@@ -14,6 +14,7 @@ use super::quota_estimate::{QuotaEstimate, ReplyOrder};
 use super::reset_estimate::Basis;
 use super::sliding_window::SlidingWindow;
 use super::status::Headroom;
+use super::supply::Supply;
 use super::time::{Time, doubled};
 use crate::classify::{Quota, Unit};
 use crate::config::DAY;
@@ -104,6 +105,15 @@ impl Learned {
         self.estimates
             .iter_mut()
             .filter_map(move |estimate| estimate.headroom(now))
+    }
+
+    /// Holds `supply` to what the provider's headers say is free by the time `soon`.
+    pub fn limit_supply(&mut self, supply: &mut Supply, now: Time, soon: Time) {
+        for estimate in &mut self.estimates {
+            if let Some((period, room)) = estimate.room(now, soon) {
+                supply.limit_by(period, estimate.unit, room);
+            }
+        }
     }
 
     pub fn slots(&self) -> Option<u64> {

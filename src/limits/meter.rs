@@ -9,6 +9,7 @@ use super::TRANSIT;
 use super::blocked::{Blocked, Cause, Check, LimitSource};
 use super::cost::{Cost, InFlight, Need};
 use super::status::{Headroom, Measure};
+use super::supply::Room;
 use super::time::Time;
 use super::totals::{CountClaim, CountKind, Others, ScopeTotals};
 use super::window::Window;
@@ -74,6 +75,21 @@ fn unit_of(counted: Counted) -> Unit {
 /// The time between two calls that keeps them an `interval` apart when they arrive.
 pub fn gap(interval: Duration) -> Duration {
     interval.saturating_add(TRANSIT.min(interval / 50))
+}
+
+/// How long one limit, which is behind `cause`, will need to let `ahead` through.
+pub fn drain_time(cause: Cause, ahead: Cost) -> Duration {
+    let (each, count) = match cause {
+        Cause::Interval(gap) => (gap, ahead.of(Unit::Requests)),
+        Cause::Rate {
+            unit,
+            window: Some(window),
+            limit: Some(limit @ 1..),
+            ..
+        } => (window, ahead.of(unit) / limit),
+        _ => return Duration::ZERO,
+    };
+    each.saturating_mul(u32::try_from(count).unwrap_or(u32::MAX))
 }
 
 /// A meter is handed the limits with each question, so a reload changes them and keeps the counts.
@@ -218,6 +234,18 @@ impl Meter {
         Headroom {
             returns_in_ms: frees.millis_after(now),
             ..Headroom::new(Measure::Rate(unit), Some(span), Some(limit), left, source)
+        }
+    }
+
+    /// What is free under `rate` by the time `soon`.
+    pub fn room(&mut self, rate: Rate, now: Time, soon: Time) -> Room {
+        let unsent = self.reserved.unsent.of(rate.unit);
+        let window = self.window(rate.unit, rate.span);
+        let (used, returns) = window.map_or((0, Time::NEVER), |it| it.used_at(now, soon));
+        Room {
+            limit: rate.limit,
+            free: rate.limit.saturating_sub(used).saturating_sub(unsent),
+            returns,
         }
     }
 

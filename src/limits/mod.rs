@@ -29,8 +29,11 @@ mod sliding_window;
 mod snapshot;
 mod spend;
 mod status;
+mod supply;
 mod time;
 mod totals;
+mod turns;
+mod wait_reason;
 mod window;
 
 use std::time::Duration;
@@ -44,7 +47,7 @@ pub use counter::UnitAmounts;
 pub use forecast::Forecast;
 pub use learned::Learned;
 pub use limiter::{Limiter, LimiterContext, LimiterState};
-pub use meter::{LONGEST_COUNT, Rate};
+pub use meter::{LONGEST_COUNT, Rate, drain_time};
 pub use permit::{Permit, QueueSlot};
 pub use probes::Probes;
 pub use queue::{LineStatus, Ticket};
@@ -57,8 +60,11 @@ pub use spend::{Spend, from_usd, renews, to_usd};
 pub use status::{
     Availability, Headroom, Hold, HoldCause, Measure, ProviderStatus, QueueStatus, ScopeStatus,
 };
+pub use supply::{Period, Room, SOON, Supply};
 pub use time::{Clock, SystemClock, Time, chance, doubled, jittered};
 pub use totals::{ClaimId, CountClaim, CountKind, Others, ScopeClaim, ScopeTotals, TimedAmounts};
+pub use turns::Party;
+pub use wait_reason::WaitReason;
 pub use window::next_day;
 
 /// By how much the times that two calls take to reach a provider may differ.

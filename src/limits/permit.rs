@@ -10,7 +10,7 @@ use super::queue::Ticket;
 use super::scope_set::{Reservation, ScopeSet};
 use super::time::Time;
 
-/// One request's place in a limiter's queue, which it appliesly if it has to wait.
+/// One request's place in a limiter's queue, which it takes only if it has to wait.
 pub struct QueueSlot<S: ScopeSet> {
     limiter: Arc<Limiter<S>>,
     ticket: Ticket,
@@ -56,11 +56,6 @@ impl<S: ScopeSet> QueueSlot<S> {
 
     pub fn is_queued(&self) -> bool {
         self.is_queued
-    }
-
-    pub fn is_behind_others(&self, now: Time) -> bool {
-        self.limiter
-            .lock(now, |state| state.is_behind_others(self.ticket))
     }
 
     /// Changes what the request asks for while it waits, and keeps its place.

@@ -1,9 +1,11 @@
-//! The order of a limiter's waiters: numbered lines, in each of which clients take turns.
+//! The order of a limiter's waiters: numbered lines, in each of which parties take [`Turns`].
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap};
 
-use super::blocked::Blocked;
+use super::blocked::{Blocked, Cause};
+use super::cost::Cost;
+use super::turns::{Party, Rank, TURN, Turns};
+use crate::classify::Unit;
 
 /// Names a request. Earlier requests have lower tickets, and keep them when they retry.
 pub type Ticket = u64;
@@ -12,27 +14,34 @@ pub type Ticket = u64;
 pub struct FairQueue {
     /// By their number. No line is empty.
     lines: BTreeMap<usize, WaitingLine>,
-    /// Only the clients that have a waiter.
-    clients: HashMap<Arc<str>, Party>,
-    /// The last turns given out at the back, and at the front.
-    turns: i64,
-    fronts: i64,
-}
-
-#[derive(Debug)]
-struct Party {
-    waiting: usize,
-    /// The client's turn among all lines, for the room that models share.
-    turn: i64,
+    /// The turns among all lines, for the room that models share.
+    turns: Turns,
+    /// How many requests each party has waiting.
+    waiting: HashMap<Party, usize>,
+    /// Counts the times that room has been handed out.
+    round: u64,
 }
 
 #[derive(Debug, Default)]
 struct WaitingLine {
-    order: BTreeMap<i64, Arc<str>>,
-    /// Each client's turn in `order`, and its waiters.
-    parties: HashMap<Arc<str>, (i64, BTreeSet<Ticket>)>,
-    /// The first waiter, and what blocked it when it was last tried.
+    turns: Turns,
+    backlogs: HashMap<Party, Backlog>,
+    /// The first waiter that wasn't passed over, and what blocked it when it was last tried.
     blocked: Option<(Ticket, Blocked)>,
+    /// The kind of token that the line last waited for. Shares are measured in it, or else in calls.
+    scarce: Option<Unit>,
+    /// How much of that the recent calls took on average.
+    mean: Option<f64>,
+}
+
+/// One party's waiters in one line.
+#[derive(Debug, Default)]
+struct Backlog {
+    /// What each is expected to use.
+    waiters: BTreeMap<Ticket, Cost>,
+    total: Cost,
+    /// The round in which the party was last passed over for having had its share, and why.
+    passed_over: Option<(u64, Blocked)>,
 }
 
 pub struct LineStatus {
@@ -42,113 +51,217 @@ pub struct LineStatus {
     pub blocked: Option<Blocked>,
 }
 
+/// Where a request waits.
+#[derive(Clone)]
+pub struct QueueEntry {
+    pub line: usize,
+    pub party: Party,
+    pub ticket: Ticket,
+    /// What it is expected to use.
+    pub cost: Cost,
+}
+
 impl FairQueue {
     pub fn is_empty(&self) -> bool {
         self.lines.is_empty()
     }
 
-    pub fn join(&mut self, number: usize, client: &Arc<str>, ticket: Ticket) {
-        self.turns += 1;
-        let turn = self.turns;
-        self.clients
-            .entry(client.clone())
-            .or_insert(Party { waiting: 0, turn })
-            .waiting += 1;
-        let WaitingLine { order, parties, .. } = self.lines.entry(number).or_default();
-        let (_, tickets) = parties.entry(client.clone()).or_insert_with(|| {
-            order.insert(turn, client.clone());
-            (turn, BTreeSet::new())
-        });
-        tickets.insert(ticket);
+    pub fn has_line(&self, number: usize) -> bool {
+        self.lines.contains_key(&number)
     }
 
-    /// Puts back a waiter that was served in vain, and gives its client the next turn.
-    pub fn put_back(&mut self, number: usize, client: &Arc<str>, ticket: Ticket) {
-        self.join(number, client, ticket);
-        self.fronts -= 1;
-        self.clients
-            .get_mut(client)
-            .into_iter()
-            .for_each(|client| client.turn = self.fronts);
-        if let Some(WaitingLine { order, parties, .. }) = self.lines.get_mut(&number)
-            && let Some((turn, _)) = parties.get_mut(client)
-        {
-            order.remove(turn);
-            *turn = self.fronts;
-            order.insert(*turn, client.clone());
+    pub fn join(&mut self, entry: &QueueEntry) {
+        let waiting = self.waiting.entry(entry.party.clone()).or_default();
+        *waiting += 1;
+        if *waiting == 1 {
+            self.turns.join(&entry.party);
+        }
+        let line = self.lines.entry(entry.line).or_default();
+        let backlog = line.backlogs.entry(entry.party.clone()).or_default();
+        if backlog.waiters.is_empty() {
+            line.turns.join(&entry.party);
+        }
+        backlog.waiters.insert(entry.ticket, entry.cost);
+        backlog.total.add(entry.cost);
+    }
+
+    /// Puts back a waiter that was served in vain, and gives its party the next turn.
+    pub fn put_back(&mut self, entry: &QueueEntry) {
+        self.join(entry);
+        self.turns.put_back(&entry.party);
+        if let Some(line) = self.lines.get_mut(&entry.line) {
+            line.turns.put_back(&entry.party);
         }
     }
 
-    /// Takes a waiter out. If it was `served`, its client goes to the back.
-    pub fn remove(&mut self, number: usize, client: &Arc<str>, ticket: Ticket, served: bool) {
-        let Some(line) = self.lines.get_mut(&number) else {
+    /// Takes a waiter out. If it was `served`, its party moves back by the size of the call.
+    pub fn remove(&mut self, entry: &QueueEntry, served: bool) {
+        let party = &entry.party;
+        let Some(line) = self.lines.get_mut(&entry.line) else {
             return;
         };
-        let Some((turn, tickets)) = line.parties.get_mut(client) else {
-            return;
-        };
-        tickets.remove(&ticket);
-        self.turns += 1;
-        if tickets.is_empty() {
-            line.order.remove(turn);
-            line.parties.remove(client);
-        } else if served {
-            line.order.remove(turn);
-            *turn = self.turns;
-            line.order.insert(*turn, client.clone());
+        if served {
+            let charge = line.charge_for(entry.cost);
+            line.turns.charge(party, charge);
+            self.turns.charge(party, charge);
         }
-        if line.order.is_empty() {
-            self.lines.remove(&number);
+        line.remove(entry);
+        if line.backlogs.is_empty() {
+            self.lines.remove(&entry.line);
         }
-        match self.clients.get_mut(client) {
-            Some(Party { waiting, turn }) if *waiting > 1 => {
-                *waiting -= 1;
-                *turn = if served { self.turns } else { *turn };
+        match self.waiting.get_mut(party) {
+            Some(waiting) if *waiting > 1 => *waiting -= 1,
+            _ => {
+                self.waiting.remove(party);
+                self.turns.leave(party);
             }
-            _ => _ = self.clients.remove(client),
+        }
+        if self.lines.is_empty() {
+            self.turns = Turns::default();
         }
     }
 
     pub fn lines(&self) -> impl Iterator<Item = LineStatus> {
-        self.lines.iter().map(|(&line, waiters)| LineStatus {
-            line,
-            waiting: waiters
-                .parties
-                .values()
-                .map(|(_, tickets)| tickets.len())
-                .sum(),
-            blocked: waiters.blocked.map(|(_, blocked)| blocked),
+        self.lines.iter().map(|(&number, line)| {
+            let first = line.turns.in_order().next();
+            let blocked = first.and_then(|party| line.what_blocks(party, self.round));
+            LineStatus {
+                line: number,
+                waiting: line.backlogs.values().map(|it| it.waiters.len()).sum(),
+                blocked: blocked.map(|(_, blocked)| blocked),
+            }
         })
     }
 
-    pub fn blocked(&self, number: usize) -> Option<(Ticket, Blocked)> {
-        self.lines.get(&number)?.blocked
+    /// Has the parties that were passed over be tried again.
+    pub fn begin_round(&mut self) {
+        self.round += 1;
     }
 
-    /// Records what blocks a line's first waiter, and returns the previous record.
-    pub fn set_blocked(
-        &mut self,
-        number: usize,
-        first: Ticket,
-        blocked: Blocked,
-    ) -> Option<(Ticket, Blocked)> {
-        self.lines
-            .get_mut(&number)?
-            .blocked
-            .replace((first, blocked))
+    /// Records what blocks the first waiter of a line. One that has had its share is passed over.
+    pub fn block(&mut self, entry: &QueueEntry, blocked: Blocked) {
+        let Some(line) = self.lines.get_mut(&entry.line) else {
+            return;
+        };
+        line.note_scarcity(blocked.cause);
+        if !blocked.is_share() {
+            line.blocked = Some((entry.ticket, blocked));
+        } else if let Some(backlog) = line.backlogs.get_mut(&entry.party) {
+            backlog.passed_over = Some((self.round, blocked));
+        }
     }
 
-    /// The first waiter of each line, with what ranks it among the others: lowest goes first.
-    pub fn heads(&self) -> impl Iterator<Item = (i64, Ticket)> {
+    /// The waiter that `entry` is, or waits behind, and what blocked that one.
+    pub fn what_blocks(&self, entry: &QueueEntry) -> Option<(Ticket, Blocked)> {
+        let line = self.lines.get(&entry.line)?;
+        line.what_blocks(&entry.party, self.round)
+    }
+
+    /// About what those who are served before `entry` will use, if nobody else comes or leaves.
+    pub fn ahead_of(&self, entry: &QueueEntry) -> Cost {
+        let Some(line) = self.lines.get(&entry.line) else {
+            return Cost::default();
+        };
+        let own = line.backlogs.get(&entry.party);
+        let own = own.map(|it| it.before(entry.ticket)).unwrap_or_default();
+        let mut ahead = own;
+        for (party, backlog) in &line.backlogs {
+            if party.class > entry.party.class {
+                ahead.add(backlog.total);
+            } else if party.class == entry.party.class && *party != entry.party {
+                ahead.add(backlog.total.at_most(own));
+            }
+        }
+        ahead
+    }
+
+    /// The first waiter of each line, with what ranks it among the others.
+    pub fn heads(&self) -> impl Iterator<Item = (Rank, Ticket)> {
         self.lines.keys().filter_map(|&number| self.head(number))
     }
 
-    pub fn head(&self, number: usize) -> Option<(i64, Ticket)> {
+    /// The first waiter of a line that hasn't been passed over in this round.
+    pub fn head(&self, number: usize) -> Option<(Rank, Ticket)> {
         let line = self.lines.get(&number)?;
-        let client = line.order.values().next()?;
-        Some((
-            self.clients.get(client)?.turn,
-            *line.parties.get(client)?.1.first()?,
-        ))
+        line.turns.in_order().find_map(|party| {
+            let backlog = line.backlogs.get(party)?;
+            let is_due = backlog.passed_over_in(self.round).is_none();
+            is_due.then_some((self.turns.rank(party)?, backlog.first()?))
+        })
+    }
+}
+
+impl WaitingLine {
+    fn remove(&mut self, entry: &QueueEntry) {
+        let Some(backlog) = self.backlogs.get_mut(&entry.party) else {
+            return;
+        };
+        backlog.waiters.remove(&entry.ticket);
+        backlog.total.subtract(entry.cost);
+        if backlog.waiters.is_empty() {
+            self.backlogs.remove(&entry.party);
+            self.turns.leave(&entry.party);
+        }
+    }
+
+    fn what_blocks(&self, party: &Party, round: u64) -> Option<(Ticket, Blocked)> {
+        let backlog = self.backlogs.get(party)?;
+        match backlog.passed_over_in(round) {
+            Some(blocked) => Some((backlog.first()?, blocked)),
+            None => self.blocked,
+        }
+    }
+
+    fn note_scarcity(&mut self, cause: Cause) {
+        let scarce = match cause {
+            Cause::Rate { unit, .. } | Cause::Share { unit, .. } => {
+                Some(unit).filter(|unit| *unit != Unit::Requests)
+            }
+            Cause::Concurrency { .. } | Cause::Interval(_) => None,
+            _ => return,
+        };
+        if self.scarce != scarce {
+            self.scarce = scarce;
+            self.mean = None;
+        }
+    }
+
+    /// Sizes are measured against the mean, so that charges stay comparable when the unit changes.
+    fn charge_for(&mut self, cost: Cost) -> u64 {
+        let Some(unit) = self.scarce else {
+            return TURN;
+        };
+        let size = cost.of(unit).max(1) as f64;
+        let mean = self.mean.get_or_insert_with(|| {
+            let mut all = Cost::default();
+            self.backlogs.values().for_each(|it| all.add(it.total));
+            all.of(unit).max(1) as f64 / all.of(Unit::Requests).max(1) as f64
+        });
+        *mean += (size - *mean) / 64.0;
+        (TURN as f64 * size / *mean).ceil() as u64
+    }
+}
+
+impl Backlog {
+    fn first(&self) -> Option<Ticket> {
+        self.waiters.keys().next().copied()
+    }
+
+    fn passed_over_in(&self, round: u64) -> Option<Blocked> {
+        let (when, blocked) = self.passed_over?;
+        (when == round).then_some(blocked)
+    }
+
+    /// What the waiters before `ticket` will use. A request that has just come is the last, and
+    /// costs no walk.
+    fn before(&self, ticket: Ticket) -> Cost {
+        if self.first() == Some(ticket) {
+            return Cost::default();
+        }
+        let mut before = self.total;
+        for (_, cost) in self.waiters.range(ticket..) {
+            before.subtract(*cost);
+        }
+        before
     }
 }

@@ -10,6 +10,7 @@ use super::cost::Need;
 use super::reset_estimate::{Basis, ResetEstimate};
 use super::sliding_window::SlidingWindow;
 use super::status::{Headroom, Measure};
+use super::supply::{Period, Room};
 use super::time::Time;
 use crate::classify::{Quota, Unit};
 use crate::config::{DAY, MINUTE};
@@ -240,6 +241,50 @@ impl QuotaEstimate {
                 LimitSource::Headers,
             )
         })
+    }
+
+    /// What is free by the time `soon`. `None` unless the limit is known, for a minute or a day.
+    pub fn room(&mut self, now: Time, soon: Time) -> Option<(Period, Room)> {
+        self.advance(now);
+        let limit = self.limit.filter(|_| now < self.lapses)?;
+        let (coming, returns) = match self.refill {
+            Some(Refill { each, from }) => {
+                let units = soon.since(from).div_duration_f64(each) as u64;
+                (units, soon + each)
+            }
+            None if self.resets <= soon => (u64::MAX, Time::NEVER),
+            None => {
+                let leaving = self.sliding_window.leaving_by(soon);
+                let next = self.sliding_window.time_of(leaving.saturating_add(1));
+                (leaving, next.unwrap_or(Time::NEVER).min(self.resets))
+            }
+        };
+        let free = self
+            .stated
+            .saturating_add(coming)
+            .saturating_sub(self.spent);
+        let room = Room {
+            limit,
+            free: free.min(limit),
+            returns,
+        };
+        Some((self.period(limit)?, room))
+    }
+
+    /// Where the headers name no window, how long the limit takes to come back tells.
+    fn period(&self, limit: u64) -> Option<Period> {
+        if let Some(window) = self.window {
+            return Period::of(window);
+        }
+        let length = match self.refill {
+            Some(Refill { each, .. }) => times(each, limit),
+            None => self.resets.since(self.as_of),
+        };
+        if length <= MINUTE * 3 / 2 {
+            Some(Period::Minute)
+        } else {
+            (length > DAY / 12).then_some(Period::Day)
+        }
     }
 
     fn advance(&mut self, now: Time) {

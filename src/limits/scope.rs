@@ -10,11 +10,12 @@ use super::learned::Learned;
 use super::meter::{Meter, Rate, gap};
 use super::snapshot::{ScopeSnapshot, Update};
 use super::status::Headroom;
+use super::supply::{Period, SOON, Supply};
 use super::time::Time;
 use super::totals::{CountClaim, CountKind, ScopeClaim, ScopeTotals};
 use super::window::Window;
 use crate::classify::Refusal;
-use crate::config::{Budget, BudgetPeriod, Limits, MONTH, Reset};
+use crate::config::{Budget, BudgetPeriod, Limits, MINUTE, MONTH, Reset};
 
 #[derive(Debug, Default)]
 pub struct Scope {
@@ -169,6 +170,26 @@ impl Scope {
                 .map(|limit| meter.slots_left(limit, LimitSource::Error)),
         );
         all
+    }
+
+    /// The room that the scope has. One that is out of use for long has none.
+    pub fn supply(&mut self, limits: &Limits, now: Time) -> Supply {
+        let soon = now + SOON;
+        let cooled = self.cooldown.as_ref().and_then(|it| it.check(soon).err());
+        if self.off || cooled.is_some_and(|it| !it.is_waitable() || it.outlasts(now + MINUTE)) {
+            return Supply::NONE;
+        }
+        let mut supply = Supply::default();
+        for rate in Rate::configured(limits).chain(self.learned.rates(now)) {
+            if let Some(period) = Period::of(rate.span) {
+                supply.limit_by(period, rate.unit, self.meter.room(rate, now, soon));
+            }
+        }
+        self.learned.limit_supply(&mut supply, now, soon);
+        if let Some(cooled) = cooled {
+            supply.pause(cooled.until);
+        }
+        supply
     }
 
     /// Until when forgetting the scope could let a call past a limit or a cooldown.

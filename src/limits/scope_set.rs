@@ -1,15 +1,17 @@
 //! What a limiter needs to know of the scopes that it guards.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
+use std::time::Duration;
 
 use super::blocked::{Blocked, Check, ScopeLevel};
 use super::cost::Cost;
+use super::meter::drain_time;
 use super::scope::LimitedScope;
 use super::shared::SharedScopes;
 use super::snapshot::ScopeId;
 use super::time::Time;
 use super::totals::ClaimId;
+use super::turns::Party;
 use crate::config::Reset;
 
 /// One owner's scopes, and its policy for choosing among them.
@@ -30,8 +32,11 @@ pub trait ScopeSet: SharedScopes + Send + 'static {
     /// permit, and its claim waits for the other limiter's, to share a round trip.
     const IS_FIRST_STAGE: bool;
 
-    /// The client that made the request. Clients take turns in the queue.
-    fn client(demand: &Self::Demand) -> &Arc<str>;
+    /// Who made the request. Parties take turns in the queue.
+    fn party(demand: &Self::Demand) -> Party;
+
+    /// What a request that joins a line is expected to use.
+    fn expected(&self, line: usize, demand: &Self::Demand) -> Cost;
 
     /// The number of the line that the request waits in. A line never holds up another.
     fn line(&mut self, demand: &Self::Demand) -> Result<usize, Blocked>;
@@ -56,6 +61,11 @@ pub trait ScopeSet: SharedScopes + Send + 'static {
         first: &Self::Demand,
         blocked: Blocked,
     ) -> Blocked;
+
+    /// How long a line that is `blocked` will need to serve `ahead`. It errs on the short side.
+    fn drain_time(&mut self, _line: usize, blocked: &Blocked, ahead: Cost) -> Duration {
+        drain_time(blocked.cause, ahead)
+    }
 
     /// Whether any limit applies in a line.
     fn is_limited(&mut self, line: usize) -> bool;
@@ -120,4 +130,7 @@ pub struct Earmarks {
     pub provider: bool,
     pub accounts: Vec<usize>,
     pub keys: Vec<usize>,
+    /// The lines in which a request waits for its share, and why. Others that have had theirs wait
+    /// behind it.
+    pub shares: Vec<(usize, Blocked)>,
 }

@@ -71,6 +71,12 @@ impl SlidingWindow {
         left.fold(0, |sum, call| sum.saturating_add(call.amount))
     }
 
+    /// How much will have left it by `time`.
+    pub fn leaving_by(&self, time: Time) -> u64 {
+        let left = self.leaving.iter().take_while(|call| call.latest <= time);
+        left.fold(0, |sum, call| sum.saturating_add(call.amount))
+    }
+
     /// When `amount` will have left it.
     pub fn time_of(&self, amount: u64) -> Option<Time> {
         let mut missing = amount;

@@ -57,6 +57,18 @@ impl Window {
         self.total
     }
 
+    /// What will still count at `later`, and when the first of that stops counting.
+    pub fn used_at(&mut self, now: Time, later: Time) -> (u64, Time) {
+        let mut used = self.used(now);
+        for &(ends, amount) in &self.sums {
+            if ends > later {
+                return (used, ends);
+            }
+            used = used.saturating_sub(amount);
+        }
+        (used, Time::NEVER)
+    }
+
     pub fn add(&mut self, amount: u64, reset: Option<&Reset>, now: Time) {
         self.total = self.used(now).saturating_add(amount);
         let earliest = self.earliest_end(reset, now);

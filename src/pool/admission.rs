@@ -2,14 +2,15 @@
 //! config, so it outlasts a reload.
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::Pool;
+use super::queue_bounds::{WaitCount, Waiters};
 use crate::config::{Config, Provider};
 use crate::limits::{
     Arbiter, Clock, Limiter, LimiterContext, LockedLimiter, ProviderStatus, QueueSlot, Ticket, Time,
@@ -24,8 +25,7 @@ pub struct Admission {
     /// Its lock is held while `limiters` is replaced, which puts reloads in order.
     on_configure: Mutex<Option<ConfigureHook>>,
     tickets: AtomicU64,
-    waiters: AtomicUsize,
-    waiting_bytes: AtomicUsize,
+    waiters: Arc<Waiters>,
     paced: AtomicU64,
     rotated: AtomicU64,
     failed_over: AtomicU64,
@@ -52,8 +52,7 @@ impl Admission {
             limiters: ArcSwap::default(),
             on_configure: Mutex::default(),
             tickets: AtomicU64::default(),
-            waiters: AtomicUsize::default(),
-            waiting_bytes: AtomicUsize::default(),
+            waiters: Arc::default(),
             paced: AtomicU64::default(),
             rotated: AtomicU64::default(),
             failed_over: AtomicU64::default(),
@@ -140,25 +139,18 @@ impl Admission {
         )
     }
 
-    /// Counts a request among those that wait, if they stay within `most` and `most_bytes`.
-    pub fn start_waiting(
-        self: &Arc<Self>,
-        bytes: usize,
-        most: usize,
-        most_bytes: usize,
-    ) -> Option<QueueShare> {
-        let others = self.waiters.fetch_add(1, Relaxed);
-        let others_bytes = self.waiting_bytes.fetch_add(bytes, Relaxed);
-        let share = QueueShare {
-            admission: self.clone(),
-            bytes,
-        };
-        (others < most && others_bytes.saturating_add(bytes) <= most_bytes).then_some(share)
+    pub fn waiters(&self) -> &Arc<Waiters> {
+        &self.waiters
     }
 
     /// How many requests wait for room.
     pub fn waiting(&self) -> usize {
-        self.waiters.load(Relaxed)
+        self.waiters.count()
+    }
+
+    /// Every request that waits, by its party and by what it was last told it waits for.
+    pub fn waits(&self) -> Vec<WaitCount> {
+        self.waiters.by_reason()
     }
 
     pub fn status(&self, provider: &str) -> Option<ProviderStatus> {
@@ -198,18 +190,5 @@ impl Admission {
             rotated: self.rotated.load(Relaxed),
             failed_over: self.failed_over.load(Relaxed),
         }
-    }
-}
-
-/// A request's share of the queue's bounds. Dropping it gives that back.
-pub struct QueueShare {
-    admission: Arc<Admission>,
-    bytes: usize,
-}
-
-impl Drop for QueueShare {
-    fn drop(&mut self) {
-        self.admission.waiters.fetch_sub(1, Relaxed);
-        self.admission.waiting_bytes.fetch_sub(self.bytes, Relaxed);
     }
 }

@@ -24,6 +24,7 @@ impl Pool {
         if earmarks.provider {
             wide = both(wide, Err(Blocked::busy(Cause::Turn)));
         }
+        let share = self.check_share(model_pool, demand, need.cost, earmarks);
         let mut search = KeySearch {
             model_pool,
             demand,
@@ -38,7 +39,13 @@ impl Pool {
             nearest,
             ..
         } = search;
-        let blocked = match both(wide, found.map(drop)).and(found) {
+        let found = both(wide, found.map(drop)).and(found);
+        // What blocks for long blocks everyone. Anything else may leave room for a smaller call.
+        let is_lasting = |it: Blocked| !it.is_waitable() || it.outlasts(self.now + 2 * MINUTE);
+        if !found.is_err_and(is_lasting) {
+            share?;
+        }
+        let blocked = match found {
             Ok(key) => {
                 let selection = self.selection(model_pool, key);
                 return Ok((self.choice(selection, demand, need, passed_over), need.cost));
@@ -252,6 +259,7 @@ impl Pool {
             .key_breakers
             .take(key, call.serial, call.requester, now);
         model_pool.last_used = now;
+        model_pool.shares.note_call(demand, call.cost, now);
         model_pool.rotation.recall(key);
         if self.provider.rotation == Rotation::Balanced {
             model_pool.rotation.rotate(key);

@@ -13,28 +13,31 @@ mod keys;
 mod model_pool;
 mod operator;
 mod prompt_cache;
+mod queue_bounds;
 mod react;
 mod recent;
 mod rotation;
 mod scope_set;
 mod scopes_by_index;
+mod shares;
 mod snapshots;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-pub use admission::{Admission, AdmissionTotals, QueueShare};
+pub use admission::{Admission, AdmissionTotals};
 use health::Breaker;
 pub use health::Requester;
 use model_pool::ModelPool;
 use prompt_cache::PromptCache;
+pub use queue_bounds::{QueueBounds, QueuePlace};
 pub use react::CallOutcome;
 use recent::Recent;
 pub use scope_set::KeyPermit;
 
 use crate::config::{Key, Limits, Provider};
 use crate::limits::{
-    AccountId, Announcement, Basis, Learned, LimiterContext, Reservation, Scope, ScopeId,
+    AccountId, Announcement, Basis, Learned, LimiterContext, Party, Reservation, Scope, ScopeId,
     ScopeLevel, Time, UnitAmounts,
 };
 
@@ -51,7 +54,9 @@ const LEVELS: [ScopeLevel; 6] = [
 /// What a request asks of one target.
 #[derive(Clone, Debug)]
 pub struct TargetDemand {
-    pub client: Arc<str>,
+    pub party: Party,
+    /// The gateway has other clients, for whom room is kept.
+    pub has_rivals: bool,
     pub requester: Requester,
     pub model: Arc<str>,
     pub input_tokens: u64,
@@ -264,7 +269,7 @@ impl Pool {
     fn scope(&mut self, selection: Selection, level: ScopeLevel) -> &mut Scope {
         let model_pool = &mut self.model_pools[selection.model_pool];
         match level {
-            ScopeLevel::Provider | ScopeLevel::Client => &mut self.whole,
+            ScopeLevel::Provider | ScopeLevel::Client | ScopeLevel::Team => &mut self.whole,
             ScopeLevel::Model => &mut model_pool.whole,
             ScopeLevel::Account => &mut self.accounts[selection.account].scope,
             ScopeLevel::Key => &mut self.keys[selection.key].scope,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::health::{Breaker, KeyBreakers, Suspects};
 use super::rotation::KeyRotation;
 use super::scopes_by_index::ScopesByIndex;
+use super::shares::Shares;
 use super::{Pool, PooledKey, TargetDemand};
 use crate::config::{CacheReads, Limits, Model, Provider};
 use crate::limits::{Forecast, Need, Scope, Time};
@@ -29,6 +30,7 @@ pub struct ModelPool {
     pub suspects: Suspects,
     pub rotation: KeyRotation,
     pub has_waiters: bool,
+    pub shares: Shares,
     pub forecast: Forecast,
     /// The model exists: it has answered, here or in another process.
     pub proven: bool,

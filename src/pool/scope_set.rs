@@ -1,14 +1,15 @@
 //! A pool as its limiter sees it, and the permit for one of its keys.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::react::CallOutcome;
 use super::{KeyChoice, KeyReservation, Pool, TargetDemand};
 use crate::classify::{Quota, Verdict};
 use crate::config::{Key, Limits, Provider, Reset};
 use crate::limits::{
-    Blocked, Cause, Check, Cost, Earmarks, LimitedScope, Permit, ScopeId, ScopeLevel, ScopeSet,
-    Time,
+    Blocked, Cause, Check, Cost, Earmarks, LimitedScope, Party, Permit, ScopeId, ScopeLevel,
+    ScopeSet, Time, drain_time,
 };
 
 /// The room for one call on one of a provider's keys.
@@ -49,8 +50,12 @@ impl ScopeSet for Pool {
     const CANCELLED: CallOutcome<'static> = CallOutcome::CANCELLED;
     const IS_FIRST_STAGE: bool = false;
 
-    fn client(demand: &TargetDemand) -> &Arc<str> {
-        &demand.client
+    fn party(demand: &TargetDemand) -> Party {
+        demand.party.clone()
+    }
+
+    fn expected(&self, line: usize, demand: &TargetDemand) -> Cost {
+        self.need(line, demand).cost
     }
 
     fn line(&mut self, demand: &TargetDemand) -> Result<usize, Blocked> {
@@ -83,6 +88,18 @@ impl ScopeSet for Pool {
         Blocked {
             firm: blocked.firm && !is_smaller && first.avoid.is_empty(),
             ..blocked
+        }
+    }
+
+    /// A key's limit says nothing of how fast all keys together serve the line.
+    fn drain_time(&mut self, line: usize, blocked: &Blocked, ahead: Cost) -> Duration {
+        let by_minutes = self.minutes_to_serve(line, ahead);
+        let is_only_limit = matches!(blocked.level, ScopeLevel::Provider | ScopeLevel::Model)
+            || self.current.len() == 1;
+        if is_only_limit {
+            by_minutes.max(drain_time(blocked.cause, ahead))
+        } else {
+            by_minutes
         }
     }
 

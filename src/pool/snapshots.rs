@@ -150,7 +150,7 @@ impl Pool {
             account,
         } = selection;
         match level {
-            ScopeLevel::Provider | ScopeLevel::Client => ScopeId::default(),
+            ScopeLevel::Provider | ScopeLevel::Client | ScopeLevel::Team => ScopeId::default(),
             ScopeLevel::Model => ScopeId::of_model(self.model_pools[model_pool].model.clone()),
             ScopeLevel::Key => self.key_id(None, key),
             ScopeLevel::KeyModel => self.key_id(Some(model_pool), key),

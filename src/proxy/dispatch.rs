@@ -259,6 +259,8 @@ fn route(
     let demand = Demand {
         client: caller.name(),
         class: read_class(caller, &client.head().headers)?,
+        has_rivals: gateway.keys.has_several_clients(),
+        is_stream: incoming.stream,
         choices: incoming.choices,
         input_tokens: incoming.input_tokens,
         prompt: (purpose == Purpose::Generate).then_some(incoming.prompt),
@@ -276,7 +278,7 @@ fn route(
         &client.head().headers,
     );
     let now = gateway.now();
-    let client_permit = ClientPermit::new(&gateway.keys, caller, config, &plan, &demand, now)?;
+    let client_permit = ClientPermit::new(&gateway.keys, caller, config, &plan, &demand)?;
     let failover = Failover::new(gateway.admission.clone(), config, plan, demand, now);
     let state = RequestState::new(request, client_permit, failover, now);
     Ok(Dispatched::Provider(state))

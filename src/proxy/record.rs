@@ -17,6 +17,7 @@ use crate::classify::Verdict;
 use crate::config::PriceSource;
 use crate::ledger::{AttemptRow, Row, Used, WaitRow, millis, new_request_id};
 use crate::limits::Time;
+use crate::routing::Wait;
 use crate::wire::{Fault, Usage};
 
 /// In bytes.
@@ -38,9 +39,9 @@ pub struct Record {
     /// For a stream that ended in an error event, the status that the error stands for.
     pub status: u16,
     error: Option<String>,
-    pub began: Time,
+    began: Time,
     pub queued: Duration,
-    pub waits: Vec<WaitRow>,
+    waits: Vec<WaitRow>,
     first_content: Option<Time>,
     calls: Vec<AttemptRow>,
     /// Why each failed call failed, in words that may be logged.
@@ -177,6 +178,16 @@ impl Record {
                 "attempt failed"
             );
         }
+    }
+
+    pub fn note_waits(&mut self, waits: Vec<Wait>) {
+        let rows = waits.into_iter().map(|wait| WaitRow {
+            limit: wait.reason.limit.into(),
+            scope: wait.reason.scope(),
+            started_ms: millis(wait.began.since(self.began)),
+            duration_ms: millis(wait.length),
+        });
+        self.waits = rows.collect();
     }
 
     pub fn note_fault(&mut self, fault: &Fault) {

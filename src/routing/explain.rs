@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::plan::list;
 use super::target_state::TargetState;
 use crate::classify::{Failure, Refusal, Unit, Verdict};
+use crate::config::MINUTE;
 use crate::limits::{Blocked, Cause, LimitSource, Rate, ScopeLevel, Time};
 use crate::pool::Admission;
 use crate::wire::{Fault, FaultKind};
@@ -36,8 +37,8 @@ pub fn give_up(states: &[TargetState], now: Time) -> Fault {
     fault
 }
 
-pub fn queue_full(states: &[TargetState], now: Time) -> Fault {
-    let cause = give_up(states, now);
+/// The error of a request that would have waited for `cause` to end.
+pub fn queue_is_full(cause: Fault) -> Fault {
     let message = format!(
         "{} The gateway's queue is full, so the request can't wait (see `max_queue` and `max_queue_bytes` in [server]).",
         sentence(&cause.message)
@@ -165,9 +166,12 @@ fn blocked_fault(state: &TargetState, blocked: &Blocked, now: Time) -> Fault {
         let seconds = whole_seconds(blocked.until.since(now));
         fault.message += &format!(" Check {keys}. The next probe is in {seconds} s.");
     }
+    if !blocked.backlog.is_zero() {
+        fault.message += " Earlier requests are waiting for it.";
+    }
     let passes = matches!(kind, FaultKind::RateLimited | FaultKind::Unavailable);
     if passes && !matches!(blocked.cause, Cause::SwitchedOff | Cause::TooManyModels) {
-        return try_again(fault, blocked.until, now);
+        return try_again(fault, blocked.turn_comes(), now);
     }
     fault
 }
@@ -215,6 +219,7 @@ pub fn describe(blocked: &Blocked) -> String {
             ScopeLevel::KeyModel | ScopeLevel::AccountModel => "the model on each key",
             ScopeLevel::Account => "the account",
             ScopeLevel::Client => "the client",
+            ScopeLevel::Team => "the team",
         };
         let source = match source {
             LimitSource::Config => "set in the gateway's config",
@@ -226,6 +231,21 @@ pub fn describe(blocked: &Blocked) -> String {
     match blocked.cause {
         Cause::Concurrency { source, .. } | Cause::Rate { source, .. } => at_limit(source),
         Cause::Interval(_) => at_limit(LimitSource::Config),
+        Cause::Share {
+            unit,
+            window,
+            limit,
+        } => {
+            let limit = rate(unit, Some(window), Some(limit));
+            let others = if window == MINUTE {
+                "other callers"
+            } else {
+                "callers outside the batch class"
+            };
+            format!(
+                "has given this caller its share of the provider's {limit}, and keeps the rest for {others}"
+            )
+        }
         Cause::Cooldown(refusal) => resting(refusal).into(),
         Cause::Claiming => "is waiting for the fleet's answer".into(),
         Cause::Turn => "is busy with requests that came first".into(),

@@ -11,8 +11,10 @@ mod simulation;
 mod target_state;
 #[cfg(test)]
 pub mod tests;
+mod waiting;
 
-pub use explain::{describe, name_limit, note_share, try_again};
+pub use explain::{describe, name_limit, note_share, queue_is_full, try_again};
 pub use failover::{Demand, ErrorDiagnosis, Failover, Go, NextStep};
 pub use plan::{Plan, Target, listed, resolve, untagged};
 pub use repairs::rule_for;
+pub use waiting::{NoWait, Wait};

@@ -1,16 +1,16 @@
 //! Asking a request's targets for room, in order of preference.
 
 use std::task::Waker;
-use std::time::Duration;
 
+use super::Target;
 use super::target_state::TargetState;
-use crate::limits::{Cause, Time};
+use super::waiting::Waiting;
+use crate::limits::{Blocked, Cause, Time, WaitReason};
 use crate::pool::KeyPermit;
 
 pub struct Search<'a> {
     pub attempts_left: usize,
-    /// How much of its queue timeout the request has spent.
-    pub waited: Duration,
+    pub waiting: &'a Waiting,
     /// Until then, it would rather wait for its preferred target than take another.
     pub patient_until: Time,
     pub now: Time,
@@ -20,7 +20,8 @@ pub struct Search<'a> {
 pub enum Round {
     /// The target at this index has room.
     Go(usize, KeyPermit),
-    Wait(Time),
+    /// Until when, and what holds the preferred target.
+    Wait(Time, WaitReason),
     /// An arbiter is about to say whether there is room. No timeout cuts that short.
     Claiming,
     Hopeless,
@@ -34,6 +35,7 @@ enum Offer {
     Later {
         recheck: Time,
         soon: bool,
+        reason: WaitReason,
     },
     /// Nothing to wait for, although a request that waits anyway may ask again then.
     Nothing(Time),
@@ -55,6 +57,8 @@ impl Search<'_> {
         let mut wake = Time::NEVER;
         let mut preferred = None;
         let mut patient = false;
+        let mut first_reason = None;
+        let open = states.iter().filter(|state| !state.closed).count();
         for (index, state) in states.iter_mut().enumerate() {
             if patient && preferred != Some(state.rank) {
                 state.slot.leave(self.now);
@@ -68,34 +72,33 @@ impl Search<'_> {
             if state.closed || self.attempts_left <= kept {
                 continue;
             }
-            match self.demand(state) {
+            match self.demand(state, open) {
                 Offer::Granted(permit) => return Round::Go(index, permit),
                 Offer::Claiming => return Round::Claiming,
                 Offer::Nothing(again) => wake = wake.min(again),
-                Offer::Later { recheck, soon } => {
+                Offer::Later {
+                    recheck,
+                    soon,
+                    reason,
+                } => {
+                    first_reason.get_or_insert(reason);
                     wake = wake.min(recheck);
                     patient |= *preferred.get_or_insert(state.rank) == state.rank && soon;
                 }
             }
         }
-        if preferred.is_some() {
-            Round::Wait(wake)
-        } else {
-            Round::Hopeless
-        }
+        first_reason.map_or(Round::Hopeless, |reason| Round::Wait(wake, reason))
     }
 
-    fn demand(&self, state: &mut TargetState) -> Offer {
+    /// `open` is how many targets the request may still go to.
+    fn demand(&self, state: &mut TargetState, open: usize) -> Offer {
         let Self {
             patient_until, now, ..
         } = *self;
-        let deadline = now
-            + state
-                .target
-                .provider
-                .timeouts
-                .queue
-                .saturating_sub(self.waited);
+        let Target {
+            provider, model, ..
+        } = &state.target;
+        let deadline = self.waiting.deadline(&provider.timeouts, now);
         if let Some(pause) = state.pause.filter(|pause| pause.until > now) {
             if !pause.quick && pause.until > deadline {
                 return Offer::Nothing(Time::NEVER);
@@ -103,12 +106,17 @@ impl Search<'_> {
             return Offer::Later {
                 recheck: pause.until,
                 soon: pause.quick || pause.until <= patient_until,
+                reason: WaitReason::backoff(&provider.name, model),
             };
         }
         let blocked = match state.slot.acquire(&state.demand, self.waker, now) {
             Ok(permit) => return Offer::Granted(permit),
             Err(blocked) if blocked.cause == Cause::Claiming => return Offer::Claiming,
-            Err(blocked) => *state.blocked.insert(blocked),
+            // Those ahead may leave for the other targets just as well.
+            Err(blocked) => *state.blocked.insert(Blocked {
+                backlog: blocked.backlog / u32::try_from(open).unwrap_or(u32::MAX).max(1),
+                ..blocked
+            }),
         };
         if !blocked.is_waitable() {
             return Offer::Nothing(blocked.until);
@@ -121,6 +129,7 @@ impl Search<'_> {
         Offer::Later {
             recheck: blocked.recheck.min(deadline),
             soon,
+            reason: WaitReason::new(&blocked, &provider.name, Some(model)),
         }
     }
 }

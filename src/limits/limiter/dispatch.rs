@@ -10,7 +10,7 @@ use std::task::Waker;
 
 use super::{LimiterState, QueuedRequest};
 use crate::limits::blocked::{Blocked, Cause};
-use crate::limits::queue::{FairQueue, Ticket};
+use crate::limits::queue::{FairQueue, QueueEntry, Ticket};
 use crate::limits::scope_set::{Earmarks, Reservation, ScopeSet};
 use crate::limits::time::Time;
 
@@ -26,20 +26,16 @@ impl<S: ScopeSet> LimiterState<S> {
         } else {
             self.scopes.precheck(line, demand).map(|()| None)
         };
-        let waiter = || QueuedRequest {
-            line,
-            demand: demand.clone(),
-            waker: None,
-        };
         match tried {
             Ok(Some(mut call)) => {
                 if !self.claim(&mut call, ticket, S::IS_FIRST_STAGE) {
                     return Ok(call);
                 }
-                self.claiming.insert(ticket, (waiter(), call));
+                let waiter = self.new_waiter(line, ticket, demand);
+                self.claiming.insert(ticket, (waiter, call));
             }
             Err(blocked) if !blocked.is_waitable() => return Err(blocked),
-            _ => self.add_waiter(ticket, waiter(), FairQueue::join),
+            _ => self.add_waiter(self.new_waiter(line, ticket, demand), FairQueue::join),
         }
         self.poll(ticket, waker)
     }
@@ -57,12 +53,13 @@ impl<S: ScopeSet> LimiterState<S> {
             waiter.waker = Some(waker.clone());
             return Err(Blocked::busy(Cause::Claiming));
         }
+        let blocked = self.what_blocks(ticket);
+        let blocked = blocked.unwrap_or(Blocked::busy(Cause::Turn));
         if let Some(waiter) = self.waiters.get_mut(&ticket) {
             waiter.waker = Some(waker.clone());
+            waiter.told = Some(timer(&blocked));
         }
-        Err(self
-            .what_blocks(ticket)
-            .unwrap_or(Blocked::busy(Cause::Turn)))
+        Err(blocked)
     }
 
     /// Changes what a queued request asks for, and keeps its place.
@@ -71,15 +68,6 @@ impl<S: ScopeSet> LimiterState<S> {
         if let Some(waiter) = self.waiters.get_mut(&ticket).or(claiming) {
             waiter.demand.clone_from(demand);
         }
-    }
-
-    /// Whether another request is ahead of this one in its line.
-    pub fn is_behind_others(&self, ticket: Ticket) -> bool {
-        let first = self
-            .waiters
-            .get(&ticket)
-            .and_then(|it| self.queue.head(it.line));
-        first.is_some_and(|(_, first)| first != ticket)
     }
 
     /// Takes a request out of the queue, and gives back any room that was reserved for it.
@@ -106,7 +94,7 @@ impl<S: ScopeSet> LimiterState<S> {
             self.answers.insert(ticket, Ok(call));
         } else {
             self.settle(&mut call, S::CANCELLED);
-            self.add_waiter(ticket, waiter, FairQueue::put_back);
+            self.add_waiter(waiter, FairQueue::put_back);
         }
     }
 
@@ -115,20 +103,23 @@ impl<S: ScopeSet> LimiterState<S> {
         if self.queue.is_empty() {
             return;
         }
+        self.queue.begin_round();
         let mut earmarks = Earmarks::default();
         let mut heads: BinaryHeap<_> = self.queue.heads().map(Reverse).collect();
         while let Some(Reverse((turn, ticket))) = heads.pop() {
             let Some(waiter) = self.waiters.get(&ticket) else {
                 continue;
             };
-            let line = waiter.line;
+            let line = waiter.entry.line;
             let demand = waiter.demand.clone();
-            // If its client has just been served in another line, it ranks lower now.
+            // If its party has just been served in another line, it ranks lower now.
             if self.queue.head(line) == Some((turn, ticket)) {
                 match self.reserve(line, &demand, &mut earmarks) {
                     Err(blocked) if blocked.is_waitable() => {
-                        self.block_head(line, ticket, blocked);
-                        continue;
+                        self.block_head(ticket, blocked);
+                        if !blocked.is_share() {
+                            continue;
+                        }
                     }
                     answer => self.serve(ticket, answer),
                 }
@@ -153,57 +144,62 @@ impl<S: ScopeSet> LimiterState<S> {
     }
 
     /// Records what blocks the first of a line, and wakes it if it must set its timer anew.
-    fn block_head(&mut self, line: usize, ticket: Ticket, blocked: Blocked) {
-        let timer = |(ticket, blocked): (Ticket, Blocked)| {
-            (
-                ticket,
-                blocked.recheck,
-                blocked.firm.then_some(blocked.until),
-            )
+    fn block_head(&mut self, ticket: Ticket, blocked: Blocked) {
+        let Some(waiter) = self.waiters.get_mut(&ticket) else {
+            return;
         };
-        let before = self.queue.set_blocked(line, ticket, blocked);
-        if before.map(timer) != Some(timer((ticket, blocked))) {
-            let waiter = self.waiters.get_mut(&ticket);
-            self.to_wake
-                .extend(waiter.and_then(|waiter| waiter.waker.take()));
+        self.queue.block(&waiter.entry, blocked);
+        if waiter.told != Some(timer(&blocked)) {
+            self.to_wake.extend(waiter.waker.take());
         }
     }
 
     fn what_blocks(&mut self, ticket: Ticket) -> Option<Blocked> {
-        let waiter = self.waiters.get(&ticket)?;
-        let (first, blocked) = self.queue.blocked(waiter.line)?;
+        let QueuedRequest { entry, demand, .. } = self.waiters.get(&ticket)?;
+        let (first, blocked) = self.queue.what_blocks(entry)?;
         if first == ticket {
             return Some(blocked);
         }
         let first = &self.waiters.get(&first)?.demand;
+        let blocked = self.scopes.blocked_behind(demand, first, blocked);
+        let ahead = self.queue.ahead_of(entry);
         Some(Blocked {
             recheck: Time::NEVER,
-            ..self.scopes.blocked_behind(&waiter.demand, first, blocked)
+            backlog: self.scopes.drain_time(entry.line, &blocked, ahead),
+            ..blocked
         })
     }
 
-    fn add_waiter(
-        &mut self,
-        ticket: Ticket,
-        waiter: QueuedRequest<S>,
-        enqueue: fn(&mut FairQueue, usize, &std::sync::Arc<str>, Ticket),
-    ) {
-        enqueue(
-            &mut self.queue,
-            waiter.line,
-            S::client(&waiter.demand),
-            ticket,
-        );
-        self.scopes.on_line(waiter.line, true);
-        self.waiters.insert(ticket, waiter);
+    fn new_waiter(&self, line: usize, ticket: Ticket, demand: &S::Demand) -> QueuedRequest<S> {
+        QueuedRequest {
+            entry: QueueEntry {
+                line,
+                party: S::party(demand),
+                ticket,
+                cost: self.scopes.expected(line, demand),
+            },
+            demand: demand.clone(),
+            told: None,
+            waker: None,
+        }
+    }
+
+    fn add_waiter(&mut self, waiter: QueuedRequest<S>, enqueue: fn(&mut FairQueue, &QueueEntry)) {
+        enqueue(&mut self.queue, &waiter.entry);
+        self.scopes.on_line(waiter.entry.line, true);
+        self.waiters.insert(waiter.entry.ticket, waiter);
     }
 
     fn remove_waiter(&mut self, ticket: Ticket, is_served: bool) -> Option<QueuedRequest<S>> {
         let waiter = self.waiters.remove(&ticket)?;
-        let line = waiter.line;
-        self.queue
-            .remove(line, S::client(&waiter.demand), ticket, is_served);
-        self.scopes.on_line(line, self.queue.head(line).is_some());
+        let line = waiter.entry.line;
+        self.queue.remove(&waiter.entry, is_served);
+        self.scopes.on_line(line, self.queue.has_line(line));
         Some(waiter)
     }
+}
+
+/// What of a block decides when its request must wake.
+fn timer(blocked: &Blocked) -> (Time, Option<Time>) {
+    (blocked.recheck, blocked.firm.then_some(blocked.until))
 }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::arbiter::Arbiter;
 use super::blocked::Blocked;
-use super::queue::{FairQueue, LineStatus, Ticket};
+use super::queue::{FairQueue, LineStatus, QueueEntry, Ticket};
 use super::scope_set::{Reservation, ScopeSet};
 use super::shared::{LockedLimiter, Peer, SharedScopes};
 use super::time::{Clock, Time};
@@ -55,8 +55,10 @@ pub struct LimiterState<S: ScopeSet> {
 }
 
 struct QueuedRequest<S: ScopeSet> {
-    line: usize,
+    entry: QueueEntry,
     demand: S::Demand,
+    /// What it was last told: when to ask again, and until when it is certain to be blocked.
+    told: Option<(Time, Option<Time>)>,
     /// `None` while the request is awake.
     waker: Option<Waker>,
 }

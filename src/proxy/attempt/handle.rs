@@ -25,6 +25,7 @@ pub struct AttemptHandle(Arc<Mutex<Option<Attempt>>>);
 /// What the supervisor must know of a running attempt.
 pub struct AttemptStatus {
     pub has_output: bool,
+    pub is_sent: bool,
     /// When the provider will have taken too long.
     pub deadline: Time,
 }
@@ -95,6 +96,7 @@ impl AttemptHandle {
             attempt.arrival = None;
             let deadline = attempt.call.as_ref().and_then(|call| call.deadline.due());
             Ok(AttemptStatus {
+                is_sent: deadline.is_some(),
                 has_output: attempt.has_stream_output(),
                 deadline: deadline.unwrap_or(Time::NEVER),
             })

@@ -34,6 +34,8 @@ pub struct Supervisor<'a, 's> {
     retries: Retries,
     /// The latest attempt. It has the request's state while it runs.
     attempt: Option<AttemptHandle>,
+    /// The attempt has yet to send its call, as last seen.
+    is_waiting: bool,
     ping_interval: Duration,
     /// When a stream's client gets a keep-alive, and its head if it has none yet.
     next_ping: Time,
@@ -67,6 +69,7 @@ impl<'a, 's> Supervisor<'a, 's> {
             client,
             retries: Retries::new(&state.request),
             attempt: None,
+            is_waiting: false,
             ping_interval,
             next_ping: match state.request.incoming.stream {
                 true => gateway.now() + hold,
@@ -161,14 +164,20 @@ impl<'a, 's> Supervisor<'a, 's> {
         mut cut: Pin<&mut impl Future>,
     ) -> Wakeup {
         let mut departure = pin!(self.client.departure());
+        let is_waiting = &mut self.is_waiting;
         poll_fn(|cx| {
             // First, or a stream that always has output would never get to it.
             if cut.as_mut().poll(cx).is_ready() {
                 return Poll::Ready(Wakeup::Cancelled);
             }
+            // Room may come in the same moment as the client leaves.
+            if *is_waiting && departure.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(Wakeup::Cancelled);
+            }
             let (Poll::Pending, Ok(status)) = (subrequest.poll(cx), attempt.status()) else {
                 return Poll::Ready(Wakeup::AttemptEnded);
             };
+            *is_waiting = !status.is_sent;
             if status.has_output {
                 return Poll::Ready(Wakeup::Output);
             }
@@ -214,10 +223,10 @@ impl<'a, 's> Supervisor<'a, 's> {
         let now = self.gateway.now();
         let record = &mut *self.client.record;
         if let Some(permit) = &mut state.client_permit {
-            permit.count_wait(&mut state.failover, now);
             permit.settle(record.usage, record.cost_usd, now);
         }
         record.queued = state.failover.queued(now);
+        record.note_waits(state.failover.take_waits(now));
     }
 
     /// Sends what is left of the reply. Without an `ending`, the client has gone.

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use super::search::{Round, Search};
 use super::target_state::TargetState;
+use super::waiting::{NoWait, Wait, Waiting};
 use super::{Plan, Target, explain, fit};
 use crate::classify::CACHEABLE;
-use crate::config::{Class, Config, RoutePolicy};
-use crate::limits::{AWAIT_CLAIM, Time};
-use crate::pool::{Admission, AdmissionTotals, KeyPermit, QueueShare, Requester, TargetDemand};
+use crate::config::{Class, Config, RoutePolicy, Timeouts};
+use crate::limits::{AWAIT_CLAIM, Blocked, Party, Time, WaitReason};
+use crate::pool::{Admission, AdmissionTotals, KeyPermit, Requester, TargetDemand};
 use crate::wire::{Complaint, Diagnosis, Fault, Prompt, Rule};
 
 /// What the limiters need to know of a request.
@@ -20,6 +21,9 @@ use crate::wire::{Complaint, Diagnosis, Fault, Prompt, Rule};
 pub struct Demand {
     pub client: Arc<str>,
     pub class: Class,
+    /// The gateway has other clients, for whom room is kept.
+    pub has_rivals: bool,
+    pub is_stream: bool,
     /// How many answers it asks for, if it says.
     pub choices: Option<u64>,
     /// An estimate.
@@ -78,14 +82,7 @@ pub struct Failover {
     refusal: Option<Fault>,
     /// A target, and the room that a look ahead found on it.
     early: Option<Box<(usize, KeyPermit)>>,
-    body_bytes: usize,
-    max_queue: usize,
-    max_queue_bytes: usize,
-    /// Its share of the queue, and when it was last polled.
-    waiting: Option<(QueueShare, Time)>,
-    queued: Duration,
-    /// What it has waited of its patience and its queue timeout.
-    waited: Duration,
+    waiting: Waiting,
     counted: AdmissionTotals,
 }
 
@@ -104,10 +101,15 @@ impl Failover {
         // Among equals, a conversation draws the same lot each turn, and so finds its cache.
         let seed = conversation.unwrap_or(ticket ^ now.unix().as_secs().rotate_left(32));
         let requester = Requester::new(&demand.client, demand.conversation.unwrap_or(ticket));
+        let party = Party {
+            client: demand.client.clone(),
+            class: demand.class,
+        };
         let mut states = Vec::with_capacity(plan.targets.len());
         for (index, target) in plan.targets.iter().enumerate() {
             let demand = TargetDemand {
-                client: demand.client.clone(),
+                party: party.clone(),
+                has_rivals: demand.has_rivals,
                 requester,
                 model: target.model.clone(),
                 input_tokens: demand.input_tokens,
@@ -144,12 +146,7 @@ impl Failover {
             first_invalid: None,
             refusal: None,
             early: None,
-            body_bytes: demand.body_bytes,
-            max_queue: config.server.max_queue,
-            max_queue_bytes: config.server.max_queue_bytes,
-            waiting: None,
-            queued: Duration::ZERO,
-            waited: Duration::ZERO,
+            waiting: Waiting::new(config, party, demand.body_bytes, demand.is_stream, now),
             counted: AdmissionTotals::default(),
         }
     }
@@ -172,29 +169,46 @@ impl Failover {
 
     /// How long it has waited in all.
     pub fn queued(&self, now: Time) -> Duration {
-        self.queued
-            + self
-                .waiting
-                .as_ref()
-                .map_or(Duration::ZERO, |(_, since)| now.since(*since))
+        self.waiting.total(now)
     }
 
-    /// Counts a wait for the client's own limits, before the first poll. It uses up the queue
-    /// timeout, but not the patience with the preferred target.
-    pub fn waited_for_client(&mut self, span: Duration) {
-        self.queued += span;
-        self.waited += span;
-        self.policy.patience += span;
+    /// What it has waited for. Call this once no attempt can follow.
+    pub fn take_waits(&mut self, now: Time) -> Vec<Wait> {
+        self.waiting.take_log(now)
+    }
+
+    /// Has the request wait for a limit of its own client or team, which is named `owner`. Says when
+    /// to ask again.
+    pub fn wait_for_client(
+        &mut self,
+        blocked: &Blocked,
+        owner: &Arc<str>,
+        timeouts: &Timeouts,
+        now: Time,
+        waker: &Waker,
+    ) -> Result<Time, NoWait> {
+        self.waiting.count(now);
+        let deadline = self.waiting.deadline(timeouts, now);
+        if !blocked.is_waitable() || blocked.outlasts(deadline) || now >= deadline {
+            self.waiting.end(now);
+            return Err(NoWait::TooLong);
+        }
+        let reason = WaitReason::new(blocked, owner, None);
+        let until = blocked.recheck.min(deadline);
+        let wake = self
+            .waiting
+            .wait(&self.admission, reason, until, now, waker)?;
         self.count(true, false, false);
+        Ok(wake)
     }
 
     /// Asks for room before the request may use it. The next poll has the answer.
     pub fn look_ahead(&mut self, now: Time, waker: &Waker) {
         if self.early.is_none() {
-            match self.search(now + self.patience(), now, waker) {
+            match self.search(self.policy.patience, now, waker) {
                 Round::Go(index, permit) => self.early = Some(Box::new((index, permit))),
                 Round::Claiming => {}
-                Round::Wait(_) | Round::Hopeless => self.leave_queues(now),
+                Round::Wait(..) | Round::Hopeless => self.leave_queues(now),
             }
         }
     }
@@ -213,61 +227,46 @@ impl Failover {
         if let Some((index, permit)) = self.early.take().map(|early| *early) {
             return self.go(index, permit, now);
         }
-        let share = self.waiting.take().map(|(share, since)| {
-            self.queued += now.since(since);
-            self.waited += now.since(since);
-            share
-        });
-        let fault = match self.search(now + self.patience(), now, waker) {
+        let fault = match self.search(self.policy.patience, now, waker) {
             Round::Go(index, permit) => return self.go(index, permit, now),
-            Round::Claiming => {
-                self.waiting = share.map(|share| (share, now));
-                return NextStep::Wait(now + AWAIT_CLAIM);
-            }
+            Round::Claiming => return NextStep::Wait(now + AWAIT_CLAIM),
             Round::Hopeless => explain::give_up(&self.states, now),
-            Round::Wait(until) => {
-                let join = || {
-                    self.admission.start_waiting(
-                        self.body_bytes,
-                        self.max_queue,
-                        self.max_queue_bytes,
-                    )
-                };
-                if let Some(share) = share.or_else(join) {
-                    self.waiting = Some((share, now));
+            Round::Wait(until, reason) => {
+                if let Ok(wake) = self
+                    .waiting
+                    .wait(&self.admission, reason, until, now, waker)
+                {
                     let paced = self
                         .states
                         .iter()
                         .any(|state| state.blocked.is_some_and(|it| it.is_waitable()));
                     self.count(paced, false, false);
-                    return NextStep::Wait(until);
+                    return NextStep::Wait(wake);
                 }
                 // With no room in the queue, a target that is free now is better than none.
-                match self.search(now, now, waker) {
+                match self.search(Duration::ZERO, now, waker) {
                     Round::Go(index, permit) => return self.go(index, permit, now),
                     Round::Claiming => {
                         self.policy.patience = Duration::ZERO;
                         return NextStep::Wait(now + AWAIT_CLAIM);
                     }
-                    _ => explain::queue_full(&self.states, now),
+                    _ => explain::queue_is_full(explain::give_up(&self.states, now)),
                 }
             }
         };
         self.leave_queues(now);
+        self.waiting.end(now);
         let fault = self.first_invalid.take().map_or(fault, |first| *first);
         NextStep::Refuse(self.refusal.insert(fault).clone())
     }
 
-    fn patience(&self) -> Duration {
-        self.policy.patience.saturating_sub(self.waited)
-    }
-
-    fn search(&mut self, patient_until: Time, now: Time, waker: &Waker) -> Round {
+    fn search(&mut self, patience: Duration, now: Time, waker: &Waker) -> Round {
+        self.waiting.count(now);
         let attempts_left = self.attempts_left() as usize;
         Search {
             attempts_left,
-            waited: self.waited,
-            patient_until,
+            waiting: &self.waiting,
+            patient_until: self.waiting.patient_until(patience, now),
             now,
             waker,
         }
@@ -276,6 +275,8 @@ impl Failover {
 
     fn go(&mut self, index: usize, permit: KeyPermit, now: Time) -> NextStep {
         self.leave_queues(now);
+        self.waiting.end(now);
+        self.waiting.note_attempt();
         let first_rank = self
             .states
             .iter()

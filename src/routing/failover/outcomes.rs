@@ -1,7 +1,5 @@
 //! What the end of an attempt leaves of a request's options.
 
-use std::time::Duration;
-
 use super::{ErrorDiagnosis, Failover};
 use crate::classify::{Failure, Verdict};
 use crate::limits::Time;
@@ -224,7 +222,7 @@ impl Failover {
 
     /// After a failure in mid-answer: looks for a target for the rest, another one if it can.
     pub fn resume(&mut self, demand_tokens: u64, now: Time) {
-        self.waited = Duration::ZERO;
+        self.waiting.resume(now);
         self.last_attempt = None;
         if let Some(state) = self.states.get_mut(self.current) {
             // A stall closes a target to retries, but it is still the last hope for a resume.

@@ -8,7 +8,7 @@ use super::upstream::{LimitRule, Trouble};
 use super::world::{RunReport, measure};
 use super::{HOUR, MINUTE, Millis, SECOND, day};
 
-const MEAN_TOKENS: u64 = 1050 + OUTPUT;
+pub const MEAN_TOKENS: u64 = 1050 + OUTPUT;
 
 /// For what no header tells of, so that each key is refused a few times in its first hour.
 const TIME_TO_LEARN: Millis = 6 * HOUR;
@@ -18,7 +18,7 @@ fn length() -> Millis {
 }
 
 /// The rule as it is written in a config.
-fn caps(rule: LimitRule) -> Caps {
+pub fn caps(rule: LimitRule) -> Caps {
     let none = Caps::default();
     match rule {
         LimitRule::Fixed(rpm)
@@ -57,7 +57,7 @@ fn capacity(rule: LimitRule, length: Millis) -> (u64, u64) {
     }
 }
 
-fn percent(part: u64, whole: u64) -> f64 {
+pub fn percent(part: u64, whole: u64) -> f64 {
     100.0 * part as f64 / whole as f64
 }
 
@@ -70,6 +70,7 @@ fn overload(scenario: Scenario, rule: LimitRule) -> (f64, f64) {
     let report = measure(&Scenario {
         length,
         rule: Some(rule),
+        has_rivals: true,
         demand,
         answer: 10 * SECOND..30 * SECOND,
         ..scenario
@@ -140,7 +141,13 @@ fn at_twice_the_capacity_the_pool_is_used_and_not_refused() {
         let cells = runs.map(|(used, refused)| format!("{used:.1}% / {refused:.2}%"));
         println!("| {name} | {} |", cells.join(" | "));
         let [configured, learned, _] = runs;
-        if configured.0 < 97.0 || configured.1 > 0.0 || learned.0 < 97.0 || learned.1 >= 0.5 {
+        // Of these limits, only that on tokens is large enough for room to be kept.
+        let least = if matches!(rule, LimitRule::SlidingTokens(_)) {
+            95.0
+        } else {
+            97.0
+        };
+        if configured.0 < least || configured.1 > 0.0 || learned.0 < least || learned.1 >= 0.5 {
             misses.push(name);
         }
     }

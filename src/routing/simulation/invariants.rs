@@ -39,6 +39,7 @@ fn random_scenario(seed: u64) -> Scenario {
         demand: random.u32(5..50).into(),
         models: 0..random.usize(1..4),
         leaving: 0.1,
+        has_rivals: seed % 4 == 3,
         ..Scenario::default()
     }
 }
@@ -124,10 +125,15 @@ fn each_invariant_fails_when_it_is_broken_on_purpose() {
         (Sabotage::ForgetWhoAsks, Violation::WaiterStarved),
         (Sabotage::LoseWakeUps, Violation::RoomUnused),
     ] {
-        let report = judge(&Scenario {
+        let mut scenario = Scenario {
             sabotage: Some(sabotage),
             ..crowded()
-        });
+        };
+        // Turns that are measured in tokens would hide the fault.
+        if sabotage == Sabotage::ForgetWhoAsks {
+            scenario.configured.key.tpm = None;
+        }
+        let report = judge(&scenario);
         assert!(
             report.violations.contains_key(&violation),
             "{sabotage:?}: {report:?}"

@@ -2,8 +2,9 @@
 //!
 //! `world` plays the clients and the proxy on a clock that jumps from event to event. `oracle`
 //! watches, and shares no code with what it watches. `figures` measures throughput and refusals,
-//! and `invariants` runs random configs past the oracle.
+//! `fairness` a person's waits beside jobs, and `invariants` runs random configs past the oracle.
 
+mod fairness;
 mod figures;
 mod invariants;
 mod oracle;

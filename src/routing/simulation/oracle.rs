@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::scenario::{Caps, ROUTED, Scenario};
+use super::scenario::{Caps, Configured, INPUT, OUTPUT, ROUTED, Scenario};
 use super::{MINUTE, Millis, SECOND, day};
 
 /// How long room may lie unused: the gateway's margin for transit, and its rounding.
@@ -181,12 +181,14 @@ impl Oracle {
     /// A small request may rightly wait behind a large one, so this looks for room for `largest`.
     pub fn check_room(&mut self, largest: u64, now: Millis) {
         let shaken = self.last_fault.is_some_and(|at| at + SHAKEN > now);
+        // Room that is kept for a newcomer lies unused on purpose. `fairness` measures how much.
+        let is_kept = self.scenario.has_rivals;
         for model in self.scenario.models.clone() {
             let Some(first) = self.waiters.values().find(|waiter| waiter.model == model) else {
                 continue;
             };
             let fallback_is_due = model == ROUTED && first.since + PATIENCE + SLACK < now;
-            if fallback_is_due || (!shaken && self.has_room(model, largest, now)) {
+            if fallback_is_due || (!shaken && !is_kept && self.has_room(model, largest, now)) {
                 self.report(
                     Violation::RoomUnused,
                     format!("model {model} has room and waiters"),
@@ -206,6 +208,20 @@ impl Oracle {
     /// Call this when all that was woken has run, since that runs in no particular order.
     pub fn check_order(&mut self, now: Millis) {
         let served = std::mem::take(&mut self.served);
+        let Configured {
+            provider,
+            model,
+            key,
+            key_model,
+        } = self.scenario.configured;
+        // Under a limit on tokens, one of the largest requests is worth many of the smallest.
+        let most_in_a_row = match [provider, model, key, key_model]
+            .iter()
+            .any(|it| it.tpm.is_some())
+        {
+            true => ((INPUT.end + OUTPUT) / (INPUT.start + OUTPUT)) as u32,
+            false => 1,
+        };
         for &(id, client, model) in &served {
             let line = || {
                 self.waiters
@@ -228,7 +244,7 @@ impl Oracle {
                     .entry(client)
                     .or_default();
                 *times += 1;
-                hogs |= *times > 1;
+                hogs |= *times > most_in_a_row;
             }
             if overtook || hogs {
                 self.report(

@@ -11,6 +11,8 @@ pub const MODELS: [&str; 3] = ["main/m0", "main/m1", "routed"];
 pub const ROUTED: usize = 2;
 /// Every answer is this long, and says so in `max_output`.
 pub const OUTPUT: u64 = 100;
+/// The usual sizes of prompts.
+pub const INPUT: Range<u64> = 100..2000;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Caps {
@@ -71,6 +73,18 @@ pub struct Scenario {
     pub answer: Range<Millis>,
     /// The share of clients that hang up, at any stage.
     pub leaving: f64,
+    /// Whether the gateway knows that it has several clients, and so keeps room for a newcomer.
+    pub has_rivals: bool,
+    /// With any jobs, the requests of `demand` are one person's.
+    pub jobs: Vec<Job>,
+}
+
+/// A client whose workers each send a request as soon as their last has ended.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub workers: usize,
+    /// The sizes of its prompts.
+    pub input: Range<u64>,
 }
 
 impl Default for Scenario {
@@ -91,6 +105,8 @@ impl Default for Scenario {
             models: 0..1,
             answer: SECOND..10 * SECOND,
             leaving: 0.0,
+            has_rivals: false,
+            jobs: Vec::new(),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod cache;
 mod evidence;
 mod failover;
+mod fairness;
 mod keys;
 mod learning;
 mod limits;

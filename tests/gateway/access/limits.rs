@@ -101,10 +101,10 @@ fn a_wait_ends_with_the_queue_timeout() {
 }
 
 #[test]
-fn one_client_cannot_fill_the_queue() {
+fn a_wait_for_a_clients_own_limit_takes_a_place_in_the_queue() {
     let (provider, _gate) = held();
     let setup = with_client(&[&provider], "limits.max_concurrent = 1").with(PINGS);
-    let gateway = setup.with("server.max_queue = 4").start();
+    let gateway = setup.with("server.max_queue = 2").start();
     let call = gateway.ask(Chat).key(KEY);
     let mut running_and_waiting = [(); 3].map(|()| call.clone().streamed().start());
     running_and_waiting

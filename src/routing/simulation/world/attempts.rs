@@ -18,7 +18,8 @@ impl World<'_> {
 
     pub(super) fn reach_provider(&mut self, id: usize) -> Option<()> {
         let now = self.now;
-        let tokens = self.requests.get(&id)?.input + OUTPUT;
+        let SimulatedRequest { input, job, .. } = *self.requests.get(&id)?;
+        let tokens = input + OUTPUT;
         let mut reply = SimulatedReply {
             verdict: Verdict::Success,
             quota: None,
@@ -44,6 +45,11 @@ impl World<'_> {
                 self.report.accepted += accepted;
                 self.report.accepted_before_midnight += accepted * u64::from(now < MIDNIGHT);
                 self.report.accepted_tokens += accepted * tokens;
+                if let Some(job) = job {
+                    let (calls, all_tokens) = self.report.by_job.entry(job).or_default();
+                    *calls += accepted;
+                    *all_tokens += accepted * tokens;
+                }
             }
             if let Some(watched) = self.watched(id) {
                 watched.arrived = Some(now);
@@ -91,7 +97,7 @@ impl World<'_> {
             .into_iter()
             .for_each(|call| call.reserved = call.tokens);
         let permit = self.end_attempt(id)?.permit;
-        let request = self.requests.remove(&id)?;
+        let request = self.remove(id)?;
         self.report.answered += 1;
         if self.scenario.sabotage == Some(Sabotage::LeakALease) && self.report.answered == 5 {
             std::mem::forget(permit);

@@ -11,7 +11,7 @@ use std::task::{Wake, Waker};
 use parking_lot::Mutex;
 
 use super::oracle::{Oracle, Violation, Waiter, WatchedCall};
-use super::scenario::{GatewayKind, MODELS, OUTPUT, ROUTED, Sabotage, Scenario};
+use super::scenario::{GatewayKind, INPUT, MODELS, OUTPUT, ROUTED, Sabotage, Scenario};
 use super::upstream::{SimulatedAccount, SimulatedReply};
 use super::{DAY, MIDNIGHT, MINUTE, Millis, SECOND, millis, time};
 use crate::classify::Verdict;
@@ -33,12 +33,18 @@ pub struct RunReport {
     pub accepted_tokens: u64,
     pub busy: Millis,
     pub accepted_before_midnight: u64,
+    /// The calls and the tokens that were accepted of each job.
+    pub by_job: BTreeMap<usize, (u64, u64)>,
+    /// Beside jobs: how long each of the person's requests waited.
+    pub waits: Vec<Millis>,
     pub violations: BTreeMap<Violation, String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum WorldEvent {
     NewRequest,
+    /// A worker of this job is free.
+    Worker(usize),
     Audit,
     /// These concern a request.
     Timer(usize),
@@ -51,6 +57,8 @@ enum WorldEvent {
 
 struct SimulatedRequest {
     client: usize,
+    job: Option<usize>,
+    arrived: Millis,
     model: usize,
     /// The real count. The gateway's estimate is a tenth higher.
     input: u64,
@@ -109,16 +117,26 @@ pub fn judge(scenario: &Scenario) -> RunReport {
 
 impl<'a> World<'a> {
     fn new(scenario: &'a Scenario, judged: bool) -> Self {
+        let jobs = scenario.jobs.iter().enumerate();
+        let workers =
+            jobs.flat_map(|(job, it)| vec![Reverse((0, WorldEvent::Worker(job))); it.workers]);
+        // A person comes once the jobs have had time to take all that they can.
+        let first = if scenario.jobs.is_empty() {
+            0
+        } else {
+            15 * SECOND
+        };
         Self {
             scenario,
             rig: Rig::new(&scenario.toml()),
             random: fastrand::Rng::with_seed(scenario.seed),
             now: 0,
-            events: [
-                Reverse((0, WorldEvent::NewRequest)),
-                Reverse((0, WorldEvent::Audit)),
-            ]
-            .into(),
+            events: workers
+                .chain([
+                    Reverse((first, WorldEvent::NewRequest)),
+                    Reverse((0, WorldEvent::Audit)),
+                ])
+                .collect(),
             woken: Arc::default(),
             requests: BTreeMap::new(),
             accounts: vec![SimulatedAccount::default(); scenario.keys],
@@ -173,7 +191,8 @@ impl<'a> World<'a> {
 
     fn handle(&mut self, event: WorldEvent) -> Option<()> {
         match event {
-            WorldEvent::NewRequest => self.new_request(),
+            WorldEvent::NewRequest => self.new_request(None),
+            WorldEvent::Worker(job) => self.new_request(Some(job)),
             WorldEvent::Audit => self.audit(),
             WorldEvent::Timer(id) if self.requests.get(&id)?.timer == self.now => self.poll(id)?,
             WorldEvent::Timer(_) => {}
@@ -186,16 +205,25 @@ impl<'a> World<'a> {
         Some(())
     }
 
-    fn new_request(&mut self) {
+    fn new_request(&mut self, job: Option<usize>) {
         let id = self.report.requests as usize;
         self.report.requests += 1;
-        // One client sends most of the traffic.
-        let client = self.random.usize(0..10).saturating_sub(7);
+        let jobs = &self.scenario.jobs;
+        let client = match job {
+            Some(job) => job,
+            // One client sends most of the traffic.
+            None if jobs.is_empty() => self.random.usize(0..10).saturating_sub(7),
+            None => jobs.len(),
+        };
         let model = self.random.usize(self.scenario.models.clone());
-        let input = self.random.u64(100..2000);
+        let input = self
+            .random
+            .u64(job.map_or(INPUT, |job| jobs[job].input.clone()));
         let waker = Waker::from(Arc::new(Alarm(id, self.woken.clone())));
         let mut request = SimulatedRequest {
             client,
+            job,
+            arrived: self.now,
             model,
             input,
             failover: None,
@@ -212,6 +240,7 @@ impl<'a> World<'a> {
                 } else {
                     Arc::default()
                 },
+                has_rivals: self.scenario.has_rivals,
                 input_tokens: request.estimate(),
                 max_output: Some(OUTPUT),
                 conversation: Some(self.random.u64(0..20)),
@@ -235,7 +264,7 @@ impl<'a> World<'a> {
         }
         let gap =
             (-(1.0 - self.random.f64()).ln() * MINUTE as f64 / self.scenario.demand) as Millis;
-        if self.now + gap < self.scenario.length {
+        if job.is_none() && self.now + gap < self.scenario.length {
             self.after(gap..gap + 1, WorldEvent::NewRequest);
         }
         self.poll(id);
@@ -301,6 +330,9 @@ impl<'a> World<'a> {
     fn start(&mut self, id: usize, key: Option<usize>, permit: Option<KeyPermit>) -> Option<()> {
         self.permits += 1;
         let request = self.requests.get_mut(&id)?;
+        if request.attempts == 0 && request.job.is_none() && !self.scenario.jobs.is_empty() {
+            self.report.waits.push(self.now - request.arrived);
+        }
         request.attempts += 1;
         request.attempt = Some(SimulatedAttempt {
             call: key.map(|key| (self.permits, key)),
@@ -347,7 +379,16 @@ impl<'a> World<'a> {
     fn close(&mut self, id: usize) -> Option<()> {
         self.end_attempt(id);
         self.oracle.depart(id);
-        self.requests.remove(&id).map(drop)
+        self.remove(id).map(drop)
+    }
+
+    /// Ends a request, which frees its worker if it has one.
+    fn remove(&mut self, id: usize) -> Option<SimulatedRequest> {
+        let request = self.requests.remove(&id)?;
+        if let Some(job) = request.job.filter(|_| self.now < self.scenario.length) {
+            self.after(1..20, WorldEvent::Worker(job));
+        }
+        Some(request)
     }
 
     /// With all calls over, every slot must be free: takes them, days apart, and holds them.
