@@ -78,6 +78,8 @@ offline() {
   unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' offline "$@"
 }
 
+provide_offline() { provide ip:iproute2 unshare:util-linux && offline true; }
+
 checksum() { cat -- "$@" | cksum | cut -d ' ' -f 1; }
 
 # Cargo itself reports a toolchain that is too old. Pingora's zlib needs cmake and make.

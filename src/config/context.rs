@@ -144,6 +144,13 @@ impl<'a> Context<'a> {
         &self.variables
     }
 
+    /// `env:NAME`, if that variable is set.
+    pub fn reference_to(&self, name: &str) -> Option<String> {
+        self.variables
+            .contains_key(name)
+            .then(|| format!("env:{name}"))
+    }
+
     pub fn path(&self, text: &str) -> PathBuf {
         let home = self
             .variables

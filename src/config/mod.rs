@@ -45,7 +45,7 @@ pub use batches::*;
 pub use class::Class;
 pub use client::*;
 pub use context::{ADMIN_TOKEN, CLIENT_KEY, Env};
-pub use credential::{AwsKey, Credential, Grant, Proof, ServiceAccount};
+pub use credential::*;
 pub use discovery::*;
 pub use egress::{Egress, Exempt, Proxy};
 pub use error::ConfigError;

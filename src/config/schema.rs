@@ -165,9 +165,9 @@ pub(super) struct EndpointFile {
 pub(super) struct KeyFile {
     pub secret: Option<String>,
     pub oauth: Option<OAuthFile>,
-    pub entra: Option<EntraFile>,
+    pub entra: Option<Short<EntraFile>>,
     pub service_account: Option<String>,
-    pub aws: Option<AwsFile>,
+    pub aws: Option<Short<AwsFile>>,
     pub name: Option<String>,
     #[serde(default, deserialize_with = "small_count")]
     pub priority: Option<u32>,
@@ -175,6 +175,13 @@ pub(super) struct KeyFile {
     pub proxy: Option<String>,
     #[serde(default)]
     pub limits: Limits,
+}
+
+impl KeyFile {
+    pub fn asks_for_googles_default(&self) -> bool {
+        let file = self.service_account.as_deref();
+        file.is_some_and(|it| it.trim().eq_ignore_ascii_case("default"))
+    }
 }
 
 #[derive(Deserialize)]
@@ -189,12 +196,20 @@ pub(super) struct OAuthFile {
     pub audience: Option<String>,
 }
 
+/// Asks for the cloud's own chain of credentials.
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Identity {
+    Default,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct EntraFile {
-    pub tenant: String,
-    pub client_id: String,
-    pub client_secret: String,
+    pub identity: Option<Identity>,
+    pub tenant: Option<String>,
+    pub client_id: Option<String>,
+    pub client_secret: Option<String>,
     pub scope: Option<String>,
     pub authority: Option<String>,
 }
@@ -202,8 +217,10 @@ pub(super) struct EntraFile {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct AwsFile {
-    pub access_key_id: String,
-    pub secret_access_key: String,
+    pub identity: Option<Identity>,
+    pub profile: Option<String>,
+    pub access_key_id: Option<String>,
+    pub secret_access_key: Option<String>,
     pub session_token: Option<String>,
 }
 

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::header::{self, HeaderValue};
-use jiff::Timestamp;
 use pingora::http::RequestHeader;
 use secrecy::ExposeSecret;
 
@@ -84,14 +83,7 @@ impl UpstreamRequest {
         let credential = self.key.credential.as_deref();
         if let Some(Credential::Aws(key)) = credential {
             let region = self.provider.region.as_deref().unwrap_or_default();
-            return sigv4::sign(
-                head,
-                &self.body,
-                key,
-                &origin.host,
-                region,
-                Timestamp::now(),
-            );
+            return sigv4::sign(head, &self.body, key, &origin.host, region);
         }
         let Some(secret) = self.key.secret.as_ref().map(ExposeSecret::expose_secret) else {
             return Ok(());

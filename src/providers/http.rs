@@ -26,6 +26,14 @@ pub struct HttpLimits {
     pub time: Duration,
 }
 
+impl HttpLimits {
+    /// For a call that asks for credentials.
+    pub const TOKEN: Self = Self {
+        bytes: 256 << 10,
+        time: Duration::from_secs(30),
+    };
+}
+
 /// A reply of any status.
 pub struct HttpReply {
     pub status: u16,

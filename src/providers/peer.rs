@@ -7,6 +7,7 @@ use std::time::Duration;
 use pingora::protocols::TcpKeepalive;
 use pingora::upstreams::peer::{HttpPeer, HttpUpstreamRequestPolicy};
 use pingora::{ErrorType, OrErr};
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::Resolver;
@@ -103,6 +104,12 @@ impl<'a> NetworkPath<'a> {
         }
         peer
     }
+}
+
+/// A token server may be the provider's neighbour, or a public one. `None` is the system's alone.
+pub async fn token_server_authorities(provider: &Provider) -> Option<Authorities> {
+    let ca = provider.ca.clone()?;
+    spawn_blocking(move || ca.and_the_systems()).await.ok()
 }
 
 /// Keeps a call off the pool's idle connections, and has its own closed once it is idle.

@@ -23,7 +23,8 @@ class Seen(NamedTuple):
     body: bytes
 
 
-Response = tuple[int, Json]
+# Bytes are sent as they are.
+Response = tuple[int, Json | bytes]
 
 
 def completion(text: str = "Hello", stop: str = "stop") -> Response:
@@ -59,7 +60,7 @@ class Handler(BaseHTTPRequestHandler):
         self.server.seen.append(seen)
         self.server.connections.add(self.client_address[1])
         status, reply = self.server.answer(seen)
-        data = json.dumps(reply).encode()
+        data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
         self.send_response(status)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(data)))
@@ -68,6 +69,9 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(data)
 
     def do_GET(self) -> None:
+        self.do_POST()
+
+    def do_PUT(self) -> None:
         self.do_POST()
 
     def do_HEAD(self) -> None:

@@ -1,5 +1,6 @@
 """Vertex, Azure and Bedrock. PyJWT checks the assertions, and botocore the signatures."""
 
+import hashlib
 import json
 import re
 from datetime import UTC, datetime
@@ -133,6 +134,7 @@ def bedrock(seen: Seen) -> Response:
         return 200, CONVERSE
     names = re.findall("SignedHeaders=([^,]+)", sent)[0].split(";")
     assert {"host", "x-amz-date", "x-amz-security-token"} <= set(names)
+    assert seen.headers["x-amz-content-sha256"] == hashlib.sha256(seen.body).hexdigest()
     url = f"http://{seen.headers['host']}{seen.target}"
     request = AWSRequest(seen.method, url, {name: seen.headers[name] for name in names}, seen.body)
     request.context["timestamp"] = stamp = seen.headers["x-amz-date"]

@@ -46,9 +46,14 @@ impl Environment {
         let closed = found.add_providers(variables, presets);
         found.add_own_settings(variables);
         clouds::add(&mut found.providers, variables);
-        found
-            .providers
-            .retain(|_, table| table.get("keys").or(table.get("base_url")).is_some());
+        found.providers.retain(|name, table| {
+            let is_usable = table.get("keys").or(table.get("base_url")).is_some();
+            if !is_usable {
+                let warning = format!("{name} is left out, as it has settings but no key");
+                found.warnings.push(warning);
+            }
+            is_usable
+        });
         let read = key_proxy::apply(&mut found, variables);
         let unread = unread::left_out_by_environment(&found.tree(), &read, variables);
         found.warnings.extend(unread);

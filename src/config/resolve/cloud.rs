@@ -7,7 +7,7 @@ use crate::config::clouds;
 use crate::config::context::Context;
 use crate::config::error::{Checked, Under, refuse};
 use crate::config::schema::ProviderFile;
-use crate::config::{Credential, Grant, Key, Proof, Url};
+use crate::config::{Credential, Grant, IdentitySource, Key, OAuthGrant, Proof, Url};
 
 /// Fills the gaps in the URLs of `file`, the provider with its preset. `own` is what the user wrote.
 pub(super) fn fill(
@@ -21,6 +21,14 @@ pub(super) fn fill(
         .project
         .clone()
         .or_else(|| keys.iter().find_map(|key| project_of(key)));
+    if own.region.is_none() && keys.iter().any(|key| is_aws_identity(key)) {
+        // The preset's region would send prompts elsewhere than the machine's own.
+        let variables = ["AWS_REGION", "AWS_DEFAULT_REGION"];
+        file.region = variables.iter().find_map(|it| context.reference_to(it));
+    }
+    if project.is_none() && own.keys.iter().any(|key| key.0.asks_for_googles_default()) {
+        project = context.reference_to("GOOGLE_CLOUD_PROJECT");
+    }
     // A key that is unread may be one that signs for a region, or that names its project.
     if context.skip_secrets {
         project.get_or_insert_with(|| "unread".into());
@@ -81,9 +89,9 @@ fn check_used(
     preset_url: Option<&str>,
     keys: &[Arc<Key>],
 ) -> Checked<()> {
-    let signs = keys
-        .iter()
-        .any(|key| matches!(key.credential.as_deref(), Some(Credential::Aws(_))));
+    let signs = keys.iter().any(|key| {
+        matches!(key.credential.as_deref(), Some(Credential::Aws(_))) || is_aws_identity(key)
+    });
     if signs && file.region.is_none() {
         return refuse(r#"an `aws` key signs for a region; add one, such as region = "us-east-1""#);
     }
@@ -122,12 +130,16 @@ pub(super) fn word(text: String) -> Checked<String> {
     refuse("expected a name of letters, digits and hyphens; a whole URL goes in `base_url`")
 }
 
+fn is_aws_identity(key: &Key) -> bool {
+    matches!(key.grant(), Some(Grant::Cloud(it)) if matches!(it.source, IdentitySource::Aws { .. }))
+}
+
 fn project_of(key: &Key) -> Option<String> {
     match key.grant()? {
-        Grant {
+        Grant::OAuth(OAuthGrant {
             proof: Proof::ServiceAccount(account),
             ..
-        } => account.project.clone(),
+        }) => account.project.clone(),
         _ => None,
     }
 }

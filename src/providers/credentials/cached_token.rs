@@ -1,9 +1,11 @@
 //! One grant's access token, and when to ask for the next. The time is an argument.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use secrecy::{ExposeSecret, SecretString};
 
+use crate::config::{Credential, Key};
 use crate::limits::doubled;
 
 /// A token is replaced this long before its end, or a quarter of its life if that is less.
@@ -16,12 +18,23 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 #[derive(Clone)]
 pub struct Token {
     pub secret: SecretString,
+    /// AWS's credentials aren't sent: they sign each call.
+    pub signing_key: Option<Arc<Credential>>,
     /// When it was asked for.
     pub issued: SystemTime,
     pub life: Duration,
 }
 
 impl Token {
+    /// A copy of `key` with this as its secret, which is then sent and scrubbed like any other.
+    pub fn authorize(&self, key: &Key) -> Arc<Key> {
+        Arc::new(Key {
+            secret: Some(self.secret.clone()),
+            credential: self.signing_key.clone().or_else(|| key.credential.clone()),
+            ..key.clone()
+        })
+    }
+
     pub fn is_usable(&self, now: SystemTime) -> bool {
         now < self.issued + (self.life - TRAVEL_TIME.min(self.life / 10))
     }
@@ -45,11 +58,8 @@ pub struct CachedToken {
 }
 
 impl CachedToken {
-    pub fn usable(&self, now: SystemTime) -> Option<&SecretString> {
-        self.token
-            .as_ref()
-            .filter(|token| token.is_usable(now))
-            .map(|token| &token.secret)
+    pub fn usable(&self, now: SystemTime) -> Option<&Token> {
+        self.token.as_ref().filter(|token| token.is_usable(now))
     }
 
     /// How long until a refresh that no request is waiting for.
@@ -95,6 +105,7 @@ mod tests {
         let mut cached_token = CachedToken::default();
         cached_token.fill(Token {
             secret: secret.into(),
+            signing_key: None,
             issued: at(0),
             life: Duration::from_secs(life),
         });

@@ -6,36 +6,30 @@ use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use http::{Method, header};
-use ring::rand::SystemRandom;
-use ring::signature::RSA_PKCS1_SHA256;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
-use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::cached_token::Token;
+use super::cloud;
+use super::crypto::sign_rs256;
+use super::failure::{BEFORE_DESCRIPTION, outage, quoted};
 use super::peers::Peers;
 use super::refresh_files::{RefreshFiles, RefreshLock, RefreshToken};
 use super::shared::{RefreshTurn, SharedGrant};
-use crate::classify::{Failure, Verdict, scrub};
-use crate::config::{Grant, Key, Proof, Provider, ServiceAccount};
-
+use crate::classify::{Failure, Verdict};
+use crate::config::{Grant, Key, OAuthGrant, Proof, Provider, ServiceAccount};
 use crate::providers::http::{self as client, Http, HttpLimits};
+use crate::providers::peer::token_server_authorities;
 use crate::providers::text::escaped;
 use crate::providers::{NetworkPath, cause};
-use crate::wire::{Fault, FaultKind};
 
-const BOUNDS: HttpLimits = HttpLimits {
-    bytes: 256 << 10,
-    time: Duration::from_secs(30),
-};
 /// The life of an assertion, and of a token that states none.
 const HOUR: Duration = Duration::from_secs(3600);
 const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
 /// How long another gateway's refresh is waited for. It may take two calls.
 const LONGEST_TURN: Duration = Duration::from_secs(75);
-const BEFORE_DESCRIPTION: &str = ". It says: ";
-const MAX_REASON_CHARS: usize = 300;
+const JWT_ASSERTION: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 /// Error codes that say nothing against the grant.
 const PASSING: [&str; 3] = ["temporarily_unavailable", "server_error", "slow_down"];
 
@@ -49,8 +43,9 @@ pub struct TokenIssuer {
 /// One try at a token server.
 #[derive(Clone, Copy)]
 struct TokenRequest<'a> {
-    grant: &'a Grant,
-    refresh_token: Option<&'a SecretString>,
+    grant: &'a OAuthGrant,
+    /// The refresh token, or the federated one.
+    traded: Option<&'a SecretString>,
     /// The client's secret goes by HTTP Basic, not in the form.
     basic: bool,
     now: SystemTime,
@@ -74,12 +69,17 @@ impl TokenIssuer {
     /// that another gateway got, but never the `refused` one.
     pub async fn issue(
         &self,
-        provider: &Provider,
-        key: &Key,
+        provider: &Arc<Provider>,
+        key: &Arc<Key>,
         refused: Option<&SecretString>,
     ) -> Result<Token, Failure> {
         let outage = |why: &str| outage(provider, key, why);
-        let grant = key.grant().ok_or_else(|| outage("it has no grant"))?;
+        let grant = match key.grant().ok_or_else(|| outage("it has no grant"))? {
+            Grant::OAuth(grant) => grant,
+            Grant::Cloud(identity) => {
+                return cloud::issue(&self.http, provider, key, identity).await;
+            }
+        };
         let shared = self
             .peers
             .get()
@@ -116,11 +116,18 @@ impl TokenIssuer {
             Some(RefreshTurn::Ours(permit)) => Some(permit),
             None => None,
         };
-        let spent = claim.as_ref().map(|claim| claim.latest.token.clone());
+        let spent = match &grant.proof {
+            Proof::Federated { token_file, .. } => {
+                let token = tokio::fs::read_to_string(token_file).await;
+                let unread = |error| outage(&format!("its federated token can't be read: {error}"));
+                Some(token.map_err(unread)?.trim().into())
+            }
+            _ => claim.as_ref().map(|claim| claim.latest.token.clone()),
+        };
         let now = SystemTime::now();
         let ask = TokenRequest {
             grant,
-            refresh_token: spent.as_ref(),
+            traded: spent.as_ref(),
             basic: false,
             now,
         };
@@ -144,7 +151,7 @@ impl TokenIssuer {
                 provider,
                 &Key {
                     secret: spent,
-                    ..key.clone()
+                    ..Key::clone(key)
                 },
             )
         };
@@ -183,11 +190,7 @@ impl TokenIssuer {
         ask: TokenRequest<'_>,
     ) -> Result<TokenReply, String> {
         let mut network_path = NetworkPath::new(&ask.grant.token_url.origin, provider, key);
-        // The token server may be the provider's neighbour, or a public one.
-        let ca = match provider.ca.clone() {
-            Some(ca) => spawn_blocking(move || ca.and_the_systems()).await.ok(),
-            None => None,
-        };
+        let ca = token_server_authorities(provider).await;
         network_path.ca = ca.as_ref();
         let answer = self.post(network_path, ask).await?;
         let has_secret = matches!(
@@ -231,7 +234,7 @@ impl TokenIssuer {
         let head = head.map_err(|error| cause(&error))?;
         let reply = self
             .http
-            .send(network_path, head, form.into(), BOUNDS)
+            .send(network_path, head, form.into(), HttpLimits::TOKEN)
             .await?;
         let mut text = String::from_utf8_lossy(&reply.body);
         // In this form, `scrub` wouldn't know the client's secret.
@@ -263,6 +266,16 @@ impl TokenRequest<'_> {
                     ("assertion", Some(signed.as_str())),
                 ]
             }
+            Proof::Federated { id, .. } => vec![
+                ("grant_type", Some("client_credentials")),
+                ("client_id", Some(id.as_str())),
+                ("client_assertion_type", Some(JWT_ASSERTION)),
+                (
+                    "client_assertion",
+                    self.traded.map(ExposeSecret::expose_secret),
+                ),
+                ("scope", scope),
+            ],
             Proof::Client {
                 id,
                 secret,
@@ -272,13 +285,13 @@ impl TokenRequest<'_> {
                 (
                     "grant_type",
                     Some(
-                        self.refresh_token
+                        self.traded
                             .map_or("client_credentials", |_| "refresh_token"),
                     ),
                 ),
                 (
                     "refresh_token",
-                    self.refresh_token.map(ExposeSecret::expose_secret),
+                    self.traded.map(ExposeSecret::expose_secret),
                 ),
                 ("client_id", Some(id.as_str()).filter(|_| !self.basic)),
                 (
@@ -336,6 +349,7 @@ impl TokenReply {
         let can_be_sent = secret.bytes().all(|byte| byte.is_ascii_graphic());
         can_be_sent.then(|| Token {
             secret: secret.into(),
+            signing_key: None,
             issued,
             life,
         })
@@ -343,10 +357,7 @@ impl TokenReply {
 
     fn failure(&self, provider: &Provider, key: &Key) -> Failure {
         let code = self.text("error");
-        let clean = |words: &str| -> String {
-            let words = scrub(provider, key, words).replace(char::is_control, " ");
-            words.chars().take(MAX_REASON_CHARS).collect()
-        };
+        let clean = |words: &str| quoted(provider, key, words);
         let reason = code.map_or("no token; check its `token_url`".to_owned(), clean);
         let mut why = format!("its token server answered {}, {reason}", self.status);
         if let Some(description) = self.text("error_description") {
@@ -363,28 +374,6 @@ impl TokenReply {
             failure.fault.permanent = true;
         }
         failure
-    }
-}
-
-/// The failure as a client may read it. A token server's description names the operator's tenant
-/// and application, so only the log and `check --probe` show it.
-pub fn without_description(mut failure: Failure) -> Failure {
-    if let Some(start) = failure.fault.message.find(BEFORE_DESCRIPTION) {
-        failure.fault.message.truncate(start);
-    }
-    failure
-}
-
-/// A token can't be had just now, which says nothing against the key.
-pub fn outage(provider: &Provider, key: &Key, why: &str) -> Failure {
-    let message = format!(
-        "{} has no access token for {}: {why}",
-        provider.name, key.name
-    );
-    let fault = Fault::new(FaultKind::Upstream, message);
-    Failure {
-        verdict: Verdict::Transient { wait: None },
-        fault,
     }
 }
 
@@ -405,16 +394,7 @@ fn assertion(account: &ServiceAccount, scope: Option<&str>, now: SystemTime) -> 
     let message = [head, claims]
         .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()))
         .join(".");
-    let mut signature = vec![0; account.key.public().modulus_len()];
-    account
-        .key
-        .sign(
-            &RSA_PKCS1_SHA256,
-            &SystemRandom::new(),
-            message.as_bytes(),
-            &mut signature,
-        )
-        .ok()?;
+    let signature = sign_rs256(&account.key, message.as_bytes())?;
     Some(format!(
         "{message}.{}",
         BASE64_URL_SAFE_NO_PAD.encode(signature)

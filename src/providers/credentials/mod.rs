@@ -2,6 +2,9 @@
 
 mod cached_token;
 mod cipher;
+mod cloud;
+mod crypto;
+mod failure;
 mod grant;
 mod peers;
 mod refresh_files;
@@ -9,6 +12,6 @@ mod shared;
 pub mod sigv4;
 mod tokens;
 
-pub use grant::without_description;
+pub use failure::without_description;
 pub use peers::{NoteDraft, PeerNote, Peers};
 pub use tokens::Tokens;

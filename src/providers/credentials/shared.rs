@@ -5,8 +5,6 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use ring::rand::SystemRandom;
-use ring::signature::RSA_PKCS1_SHA256;
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -16,9 +14,10 @@ use tokio::time::sleep;
 
 use super::cached_token::Token;
 use super::cipher::Cipher;
+use super::crypto::sign_rs256;
 use super::peers::{NoteDraft, Peers};
 use super::refresh_files::RefreshToken;
-use crate::config::{Key, Proof};
+use crate::config::{Grant, Key, OAuthGrant, Proof};
 use crate::limits::{ClaimId, ScopeClaim, Time};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -67,7 +66,9 @@ pub struct RefreshPermit {
 impl SharedGrant {
     /// `None` for a grant with no secret to encrypt its tokens with.
     pub fn of(key: &Key, peers: &Arc<dyn Peers>) -> Option<Self> {
-        let proof = &key.grant()?.proof;
+        let Grant::OAuth(OAuthGrant { proof, .. }) = key.grant()? else {
+            return None;
+        };
         let topic = |name: String, secret: &[u8]| {
             Some(EncryptedTopic {
                 cipher: Cipher::new(secret, &name)?,
@@ -144,6 +145,7 @@ impl SharedGrant {
         let is_refused = refused.is_some_and(|it| it.expose_secret() == secret);
         let issued = SystemTime::UNIX_EPOCH + issued.shifted(-self.peers.skew()).unix();
         let token = Token {
+            signing_key: None,
             secret: secret.into(),
             issued,
             life,
@@ -162,6 +164,7 @@ impl SharedGrant {
             secret,
             issued,
             life,
+            ..
         }: &Token,
     ) {
         let issued = unix(*issued);
@@ -245,15 +248,9 @@ fn cipher_secret(proof: &Proof) -> Option<Vec<u8>> {
                 .map(ExposeSecret::expose_secret);
             Some(secrets.collect::<Vec<_>>().join("\n").into_bytes()).filter(|it| !it.is_empty())
         }
-        // This padding has no randomness, so every gateway gets the same signature.
-        Proof::ServiceAccount(account) => {
-            let key = &account.key;
-            let random = SystemRandom::new();
-            let mut signature = vec![0; key.public().modulus_len()];
-            key.sign(&RSA_PKCS1_SHA256, &random, b"keyweir seal", &mut signature)
-                .ok()?;
-            Some(signature)
-        }
+        Proof::Federated { .. } => None,
+        // Every gateway gets the same signature.
+        Proof::ServiceAccount(account) => sign_rs256(&account.key, b"keyweir seal"),
     }
 }
 

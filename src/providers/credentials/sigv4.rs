@@ -1,18 +1,17 @@
 //! AWS Signature Version 4.
 
-use http::header;
-use jiff::Timestamp;
+use futures_util::FutureExt;
 use pingora::http::RequestHeader;
-use ring::hmac;
+use pingora::{ErrorType, OkOrErr, OrErr};
+use reqsign_aws_v4::{Credential, PercentEncodingMode, RequestSigner};
+use reqsign_core::{Context, SignRequest};
 use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
 
+use super::crypto::Ring;
 use crate::config::AwsKey;
-use crate::providers::text::{escaped, sensitive};
-use crate::wire::query_parameters;
 
-/// In the order that the signature needs.
-const SIGNED_HEADERS: [&str; 4] = ["content-type", "host", "x-amz-date", "x-amz-security-token"];
+const UNSIGNED: ErrorType = ErrorType::Custom("the call can't be signed");
 
 /// Signs a head that is otherwise complete. `region` is for a host that names none.
 pub fn sign(
@@ -21,91 +20,44 @@ pub fn sign(
     key: &AwsKey,
     host: &str,
     region: &str,
-    now: Timestamp,
 ) -> pingora::Result<()> {
-    let day = now.strftime("%Y%m%d").to_string();
-    let time = now.strftime("%Y%m%dT%H%M%SZ").to_string();
-    head.insert_header("x-amz-date", &time)?;
-    if let Some(token) = &key.session_token {
-        head.insert_header("x-amz-security-token", sensitive(token.expose_secret())?)?;
+    // Only these headers are signed, as others may change on the way.
+    let mut request = http::Request::builder()
+        .method(&head.method)
+        .uri(format!("https://unused.invalid{}", head.uri))
+        .header("x-amz-content-sha256", hex::encode(Sha256::digest(body)));
+    for name in ["host", "content-type"] {
+        if let Some(value) = head.headers.get(name) {
+            request = request.header(name, value);
+        }
     }
+    let (mut parts, ()) = request.body(()).or_err(UNSIGNED, "SigV4")?.into_parts();
+
     let service = if host.contains("bedrock-mantle") {
         "bedrock-mantle"
     } else {
         "bedrock"
     };
-    let scope = [
-        &day,
-        region_of(host).unwrap_or(region),
-        service,
-        "aws4_request",
-    ];
-    let (request, names) = canonical_request(head, body);
-    let text = [
-        "AWS4-HMAC-SHA256",
-        &time,
-        &scope.join("/"),
-        &sha256(request.as_bytes()),
-    ]
-    .join("\n");
-
-    let secret = format!("AWS4{}", key.secret_access_key.expose_secret()).into_bytes();
-    let signature = scope
-        .into_iter()
-        .chain([text.as_str()])
-        .fold(secret, |key, part| {
-            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), part.as_bytes())
-                .as_ref()
-                .to_vec()
-        });
-    let id = &key.access_key_id;
-    let scope = scope.join("/");
-    let signature = hex::encode(signature);
-    let value = format!(
-        "AWS4-HMAC-SHA256 Credential={id}/{scope}, SignedHeaders={names}, Signature={signature}"
-    );
-    head.insert_header(header::AUTHORIZATION, sensitive(&value)?)
-}
-
-/// With the names of the headers that it covers.
-fn canonical_request(head: &RequestHeader, body: &[u8]) -> (String, String) {
-    // The path is escaped once more than it is sent.
-    let segments: Vec<_> = head
-        .uri
-        .path()
-        .split('/')
-        .map(|it| escaped(it).to_string())
-        .collect();
-    let mut pairs: Vec<_> = query_parameters(head.uri.query())
-        .into_iter()
-        .map(|(name, value)| [name, value].map(|text| escaped(&text).to_string()))
-        .collect();
-    pairs.sort();
-    let query: Vec<_> = pairs.iter().map(|pair| pair.join("=")).collect();
-
-    let mut names = Vec::new();
-    let mut lines = String::new();
-    for name in SIGNED_HEADERS {
-        if let Some(value) = head.headers.get(name).and_then(|value| value.to_str().ok()) {
-            names.push(name);
-            lines.extend([name, ":", value.trim(), "\n"]);
-        }
-    }
-    let path = segments.join("/");
-    let query = query.join("&");
-    let names = names.join(";");
-    (
-        [
-            head.method.as_str(),
-            &path,
-            &query,
-            &lines,
-            &names,
-            &sha256(body),
-        ]
-        .join("\n"),
-        names,
-    )
+    let signer = RequestSigner::new(service, region_of(host).unwrap_or(region))
+        .with_percent_encoding_mode(PercentEncodingMode::Double);
+    let credential = Credential {
+        access_key_id: key.access_key_id.clone(),
+        secret_access_key: key.secret_access_key.expose_secret().to_owned(),
+        session_token: key
+            .session_token
+            .as_ref()
+            .map(|it| it.expose_secret().to_owned()),
+        expires_in: None,
+    };
+    let context = Context::new().with_crypto(Ring);
+    // Signing does no I/O, so the future is ready at once.
+    let signed = signer.sign_request(&context, &mut parts, Some(&credential), None);
+    signed
+        .now_or_never()
+        .and_then(Result::ok)
+        .or_err(UNSIGNED, "SigV4")?;
+    let mut headers = parts.headers.iter();
+    headers.try_for_each(|(name, value)| head.insert_header(name, value))
 }
 
 /// The label after the service's, as in `bedrock-runtime.eu-west-1.amazonaws.com`.
@@ -115,10 +67,6 @@ fn region_of(host: &str) -> Option<&str> {
         .skip_while(|label| !label.starts_with("bedrock"))
         .nth(1)
         .filter(|_| is_aws)
-}
-
-fn sha256(bytes: &[u8]) -> String {
-    hex::encode(Sha256::digest(bytes))
 }
 
 #[cfg(test)]

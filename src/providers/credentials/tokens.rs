@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use secrecy::SecretString;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::cached_token::{CachedToken, Token};
-use super::grant::{self, TokenIssuer};
+use super::failure::outage;
+use super::grant::TokenIssuer;
 use super::peers::Peers;
 use crate::classify::{Failure, Verdict};
 use crate::config::{Config, Key, Provider};
@@ -21,7 +21,7 @@ use crate::providers::http::Http;
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A refresh that is under way, and then its outcome.
-type PendingRefresh = watch::Receiver<Option<Result<SecretString, Failure>>>;
+type PendingRefresh = watch::Receiver<Option<Result<Token, Failure>>>;
 
 pub struct Tokens {
     issuer: TokenIssuer,
@@ -48,8 +48,8 @@ impl Tokens {
         _ = self.issuer.peers.set(peers);
     }
 
-    /// `key` with its access token as its secret, so that this is sent and scrubbed like any other.
-    /// A request waits for a refresh as long as it would for a connection.
+    /// `key` with its access token. A request waits for a refresh as long as it would for a
+    /// connection.
     pub async fn authorize(
         self: &Arc<Self>,
         provider: &Arc<Provider>,
@@ -58,25 +58,19 @@ impl Tokens {
         if key.grant().is_none() {
             return Ok(key.clone());
         }
-        let with = |token| {
-            Arc::new(Key {
-                secret: Some(token),
-                ..Key::clone(key)
-            })
-        };
         let mut pending = {
             let mut entries = self.entries.lock();
             let entry = entries.entry(key.fingerprint).or_default();
             if let Some(token) = entry.cached_token.usable(SystemTime::now()) {
-                return Ok(with(token.clone()));
+                return Ok(token.authorize(key));
             }
             self.refresh(entry, provider, key)
         };
         let patience = provider.timeouts.connect;
         let outcome = timeout(patience, pending.wait_for(Option::is_some)).await;
         let outcome = outcome.ok().and_then(|outcome| outcome.ok()?.clone());
-        let late = || grant::outage(provider, key, &format!("none came within {patience:?}"));
-        outcome.ok_or_else(late)?.map(with)
+        let late = || outage(provider, key, &format!("none came within {patience:?}"));
+        outcome.ok_or_else(late)?.map(|token| token.authorize(key))
     }
 
     /// The provider has refused the token in `key`, so the next call gets a new one.
@@ -144,7 +138,7 @@ impl Tokens {
             tokio::spawn(async move {
                 let outcome = tokens.issuer.issue(&provider, &key, refused.as_ref()).await;
                 tokens.note(&key, &outcome);
-                done.send_replace(Some(outcome.map(|token| token.secret)));
+                done.send_replace(Some(outcome));
             });
             pending
         };
