@@ -42,18 +42,21 @@ fn a_model_that_writes_on_after_a_hang_up_is_cut_off() {
 
 #[test]
 fn a_timeout_and_abandoned_embeddings_pay_for_their_prompts_and_an_error_does_not() {
-    let stall = || Script::new().stall();
-    let provider = Provider::start(Chat, [stall(), stall(), Script::error(400, "no")]);
-    let gateway = Setup::new(&[&provider])
+    let slow = Provider::start(Chat, [Script::new().stall()]);
+    let provider = Provider::start(Chat, [Script::new().stall(), Script::error(400, "no")]);
+    let gateway = Setup::new(&[&provider, &slow])
         .with(PRICE)
-        .with("timeouts.reply = '500ms'\nroutes.main.max_attempts = 1")
+        .with("providers.b.models.m.price = { input = 1, output = 10 }")
+        .with("providers.b.timeouts.reply = '300ms'")
+        .with("routes.slow = { targets = ['b/m'], max_attempts = 1 }")
         .start();
     let prompt = ANSWER.repeat(100);
-    let body = json!({"model": "main", "input": prompt}).to_string();
+    let body = json!({"model": "a/m", "input": prompt}).to_string();
     let embed = || gateway.ask(Chat).at("/v1/embeddings").body(body.clone());
-    gateway.ask(Chat).prompt(&prompt).send().error(504);
+    let timing_out = gateway.ask(Chat).model("slow").prompt(&prompt);
+    timing_out.send().error(504);
     let client = embed().start();
-    wait_for("the call", || (provider.count() == 2).then_some(()));
+    wait_for("the call", || (provider.count() == 1).then_some(()));
     drop(client);
     for row in rows(&gateway, 2) {
         assert!(row["cost_usd"].as_f64().unwrap() > 0.001, "{row}");
