@@ -1,11 +1,25 @@
-//! `keyweir import`.
+//! `keyweir import`: prints the config that stands for another gateway's.
 
-use crate::config::Source;
-use crate::server::CommandResult;
+use std::io::Write;
+use std::path::PathBuf;
 
-#[derive(clap::Args)]
-pub struct ImportArgs {}
+use super::{CommandResult, say};
+use crate::config::{Import, Source};
 
-pub fn import(_: ImportArgs, _: Source) -> CommandResult {
-    Err("this command isn't built yet".into())
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// From LiteLLM's config.yaml
+    ///
+    /// Use it as: keyweir import litellm config.yaml > keyweir.toml. Secrets become variables, and
+    /// whatever can't be carried is listed.
+    Litellm { file: PathBuf },
+}
+
+pub fn import(Command::Litellm { file }: Command, source: Source) -> CommandResult {
+    let import = Import::from_litellm(&file, &source)?;
+    say(import.config.trim_end());
+    for line in &import.notes {
+        _ = writeln!(std::io::stderr(), "{line}");
+    }
+    Ok(())
 }

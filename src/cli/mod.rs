@@ -51,7 +51,8 @@ enum Command {
     /// Write a config file that says what the environment and .env say
     Init,
     /// Print the config that stands for another gateway's
-    Import(import::ImportArgs),
+    #[command(subcommand)]
+    Import(import::Command),
     /// Check the config, and print what it sets up
     Check {
         /// Also try each key with a request for a few tokens
@@ -163,7 +164,7 @@ fn execute(command: Command, options: Options) -> CommandResult {
         Command::Connect { client } => connect::connect(client, options.source()?),
         Command::Keys(command) => keys::keys(command, options.source()?),
         Command::Init => init::init(options.source()?),
-        Command::Import(args) => import::import(args, options.source()?),
+        Command::Import(command) => import::import(command, options.source()?),
         Command::Teams(args) => teams::teams(args, options.source()?),
         Command::Batch(args) => batch::batch(args, options.source()?),
         Command::Requests(args) => requests::requests(args, options.source()?),

@@ -64,7 +64,7 @@ pub(super) fn follow_base(preset: &mut Table, own: &ProviderFile, context: &mut 
     let Some(base) = own
         .base_url
         .as_ref()
-        .and_then(|url| context.value(url).ok())
+        .and_then(|url| context.value_or(url, UNREAD_URL).ok())
     else {
         return;
     };

@@ -4,6 +4,7 @@ mod environment;
 mod errors;
 mod families;
 mod known;
+mod litellm;
 mod manual;
 mod presets;
 mod reloads;

@@ -2,3 +2,4 @@
 
 mod containers;
 mod key_proxy;
+mod litellm;
