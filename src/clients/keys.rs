@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::key::{ClientKey, KeysByDigest, Team, TeamsByName};
 use super::limiter::ClientLimiters;
+use super::open_calls::OpenCalls;
 use crate::config::Config;
 use crate::pool::Admission;
 use crate::store::{KeyChanges, KeyRow, KeyStore, StoreError, TeamRow};
@@ -43,6 +44,7 @@ pub struct Keys {
     /// Held from reading a change until it is in `stored`, so that changes apply in order.
     pub(super) key_store: Mutex<KeyStore>,
     limiters: ClientLimiters,
+    open_calls: Arc<OpenCalls>,
     exchange: OnceLock<Arc<dyn KeyExchange>>,
     /// Set while keys may exist that the exchange has yet to name, so nobody is served without one.
     awaits_exchange: AtomicBool,
@@ -80,6 +82,7 @@ impl Keys {
     fn with(key_store: KeyStore, mode: Mode, admission: Arc<Admission>) -> Arc<Self> {
         Arc::new(Self {
             limiters: ClientLimiters::new(admission.context().clone()),
+            open_calls: Arc::default(),
             admission,
             mode,
             configured: ArcSwap::default(),
@@ -99,6 +102,10 @@ impl Keys {
 
     pub fn limiters(&self) -> &ClientLimiters {
         &self.limiters
+    }
+
+    pub fn open_calls(&self) -> &Arc<OpenCalls> {
+        &self.open_calls
     }
 
     /// The config's keys and the stored ones, revoked or not.

@@ -9,6 +9,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use parking_lot::Mutex;
 
+use crate::classify::Unit;
 use crate::config::{BudgetPeriod, Client, Reset};
 use crate::limits::{
     Blocked, Cause, Check, Cost, Earmarks, Forecast, LimitedScope, Limiter, LimiterContext,
@@ -153,11 +154,27 @@ impl ClientLimiter {
             .change(now, |state| state.scopes.scope.spent(per, now))
     }
 
-    /// Records the cost of a request that needed no permit.
     pub fn add_spend(&self, dollars: u64, now: Time) {
         self.limiter
             .change(now, |state| state.scopes.scope.add_spend(dollars, now));
         self.activity.mark_changed();
+    }
+
+    /// Records what a request that needed no permit used and cost.
+    pub fn add_unlimited(&self, demand: &ClientDemand, consumed: Consumed, now: Time) {
+        self.limiter.change(now, |state| {
+            state.scopes.scope.add_spend(consumed.dollars, now);
+            state.scopes.note(demand, consumed);
+        });
+    }
+
+    /// The input and output tokens that a call will use, going by the client's recent calls.
+    pub fn expect(&self, input_tokens: u64, max_output: Option<u64>, now: Time) -> (u64, u64) {
+        let forecast = |state: &mut LimiterState<ClientScope>| {
+            state.scopes.forecast.cost(input_tokens, max_output)
+        };
+        let cost = self.limiter.change(now, forecast);
+        (cost.of(Unit::InputTokens), cost.of(Unit::OutputTokens))
     }
 
     /// Has the client's waiting requests look again, as their key or its terms may have changed.
@@ -203,6 +220,13 @@ impl ClientScope {
         };
         let now = self.now;
         self.under(&demand.client).check(need, now).map(|()| cost)
+    }
+
+    fn note(&mut self, demand: &ClientDemand, outcome: Consumed) {
+        if let Some(usage) = outcome.usage.filter(|usage| usage.total() > 0) {
+            self.forecast.note(demand.input_tokens, usage);
+        }
+        self.activity.mark_changed();
     }
 
     fn under<'a>(&'a mut self, client: &'a Client) -> LimitedScope<'a> {
@@ -303,10 +327,7 @@ impl ScopeSet for ClientScope {
     }
 
     fn on_settled(&mut self, call: &mut Reservation<ClientDemand>, outcome: Consumed) {
-        if let Some(usage) = outcome.usage.filter(|usage| usage.total() > 0) {
-            self.forecast.note(call.input_tokens, usage);
-        }
-        self.activity.mark_changed();
+        self.note(call, outcome);
     }
 }
 

@@ -13,8 +13,10 @@ mod key;
 mod keys;
 mod limiter;
 mod manage;
+mod open_calls;
 mod permit;
 mod spec;
+mod stage;
 mod watcher;
 
 pub use caller::Caller;
@@ -26,6 +28,7 @@ pub use info::{KeyInfo, Standing, TeamInfo};
 pub use key::{KeysByDigest, TeamsByName};
 pub use keys::{KeyExchange, Keys};
 pub use manage::KeyError;
+pub use open_calls::{CallNote, OpenCall};
 pub use permit::ClientPermit;
 pub use spec::{KeyPatch, KeySpec, TeamSpec};
 pub use watcher::Watcher;

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use super::caller::Caller;
 use super::keys::Keys;
-use super::limiter::{ClientDemand, ClientLimiter, ClientScope, Consumed};
-use crate::config::{Client, Config, Limits, Timeouts};
-use crate::ledger::cost;
+use super::limiter::{ClientDemand, Consumed};
+use super::open_calls::{CallNote, CallSize, OpenCall};
+use super::stage::Stage;
+use crate::config::{Client, Config, Timeouts};
+use crate::ledger::{Used, cost};
 use crate::limits::{
-    AWAIT_CLAIM, Blocked, Cause, Party, Permit, QueueSlot, ScopeLevel, Time, from_usd, renews,
+    AWAIT_CLAIM, Blocked, Cause, Party, QueueSlot, ScopeLevel, Time, from_usd, renews,
 };
 use crate::routing::{
     Demand, Failover, NextStep, NoWait, Plan, Target, name_limit, queue_is_full, try_again,
@@ -51,75 +53,18 @@ pub struct ClientPermit {
     /// It comes second, so that a request that waits for its own limits holds none of the team's.
     team: Option<Box<Stage>>,
     timeouts: Timeouts,
+    size: CallSize,
+    /// What its earlier attempts have been settled for.
+    settled: Settled,
+    /// The number of its note among the open calls.
+    note: Option<u64>,
 }
 
-/// A request's way through one limiter: its client's, or its team's.
-struct Stage {
-    level: ScopeLevel,
-    limits: ClientLimiter,
-    demand: ClientDemand,
-    progress: PermitProgress,
-}
-
-enum PermitProgress {
-    Acquiring(QueueSlot<ClientScope>),
-    Admitted(Permit<ClientScope>),
-    /// There are neither limits nor a budget, so only the spend is recorded.
-    Unlimited,
-    Settled,
-}
-
-impl Stage {
-    fn new(level: ScopeLevel, limits: &ClientLimiter, demand: ClientDemand, keys: &Keys) -> Self {
-        let terms = &demand.client.terms;
-        let progress = if terms.budget.is_none() && terms.limits == Limits::NONE {
-            PermitProgress::Unlimited
-        } else {
-            let ticket = keys.admission.tickets(1);
-            PermitProgress::Acquiring(QueueSlot::new(limits.limiter.clone(), ticket))
-        };
-        Self {
-            level,
-            limits: limits.clone(),
-            demand,
-            progress,
-        }
-    }
-
-    fn slot(&self) -> Option<&QueueSlot<ClientScope>> {
-        match &self.progress {
-            PermitProgress::Acquiring(slot) => Some(slot),
-            _ => None,
-        }
-    }
-
-    fn acquire(&mut self, now: Time, waker: &Waker) -> Result<(), Blocked> {
-        if let PermitProgress::Acquiring(slot) = &mut self.progress {
-            self.progress = PermitProgress::Admitted(slot.acquire(&self.demand, waker, now)?);
-        }
-        Ok(())
-    }
-
-    /// Goes by the terms of `client` from now on, and keeps its place in the queue.
-    fn follow(&mut self, client: &Arc<Client>, now: Time) {
-        let old = &self.demand.client;
-        if client.name == old.name && !Arc::ptr_eq(client, old) {
-            self.demand.client = client.clone();
-            self.slot()
-                .inspect(|slot| slot.replace_demand(&self.demand, now));
-        }
-    }
-
-    fn settle(&mut self, consumed: Consumed, now: Time) {
-        match std::mem::replace(&mut self.progress, PermitProgress::Settled) {
-            PermitProgress::Acquiring(mut slot) => slot.leave(now),
-            PermitProgress::Admitted(mut permit) => permit.settle(consumed, now),
-            PermitProgress::Unlimited if consumed.dollars > 0 => {
-                self.limits.add_spend(consumed.dollars, now)
-            }
-            PermitProgress::Unlimited | PermitProgress::Settled => {}
-        }
-    }
+#[derive(Clone, Copy, Default)]
+struct Settled {
+    input: u64,
+    output: u64,
+    dollars: u64,
 }
 
 impl ClientPermit {
@@ -163,13 +108,20 @@ impl ClientPermit {
             own: stage(ScopeLevel::Client, &key.client, &key.limits),
             team: team.map(|team| Box::new(stage(ScopeLevel::Team, &team.client, &team.limits))),
             timeouts: config.timeouts,
+            size: CallSize {
+                input_tokens: demand.input_tokens,
+                max_output: demand.max_output,
+                choices: for_all_choices(1, demand),
+            },
+            settled: Settled::default(),
+            note: None,
         }))
     }
 
     /// What the request does next: the failover's step, once the client's own limits let it go.
     pub fn step(&mut self, failover: &mut Failover, now: Time, waker: &Waker) -> NextStep {
         let waiting = match self.acquire(now, waker) {
-            Ok(None) => return failover.poll(now, waker),
+            Ok(None) => return self.noting_attempt(failover.poll(now, waker)),
             Ok(Some(blocked)) if blocked.cause == Cause::Claiming => {
                 // The provider's claim goes to the arbiter in the same round trip as the client's.
                 failover.look_ahead(now, waker);
@@ -184,14 +136,85 @@ impl ClientPermit {
         waiting.map_or_else(|fault| self.refuse(fault, now), NextStep::Wait)
     }
 
+    /// Keeps a note of the request for as long as the result lives, in case the process dies.
+    pub fn open_call(&mut self, note: CallNote) -> OpenCall {
+        let call = self.keys.open_calls().open(note, self.own.limits.clone());
+        self.note = Some(call.number);
+        call
+    }
+
+    fn noting_attempt(&self, step: NextStep) -> NextStep {
+        if let (NextStep::Go(go), Some(note)) = (&step, self.note) {
+            self.keys
+                .open_calls()
+                .begin_attempt(note, go, self.size.clone());
+        }
+        step
+    }
+
+    /// Another attempt is to follow those that have used `usage` and cost `cost_usd`. A budget was
+    /// asked for one call only, so it is charged now, and must have room for the next.
+    pub fn prepare_retry(&mut self, usage: Usage, cost_usd: f64, now: Time) {
+        let has_budget = self
+            .stages()
+            .any(|it| it.demand.client.terms.budget.is_some());
+        self.end_attempt(usage, cost_usd, |permit, consumed| {
+            if !has_budget || consumed.dollars == 0 {
+                return false;
+            }
+            // Holding the team's room while it waits for its client's could block both for good.
+            let mut is_first = true;
+            for stage in permit.stages() {
+                stage.renew(consumed, is_first, now);
+                is_first &= !stage.is_limited();
+            }
+            true
+        });
+    }
+
     /// Replaces what was reserved by what all of the request's attempts used and cost.
     pub fn settle(&mut self, usage: Usage, cost_usd: f64, now: Time) {
-        let consumed = Consumed {
-            usage: Some(usage),
+        self.end_attempt(usage, cost_usd, |permit, consumed| {
+            permit
+                .stages()
+                .for_each(|stage| stage.settle(consumed, now));
+            true
+        });
+    }
+
+    /// Notes what all attempts have used. `settle` is given the part of it that has yet to be
+    /// settled, and says whether it did so.
+    fn end_attempt(
+        &mut self,
+        usage: Usage,
+        cost_usd: f64,
+        settle: impl FnOnce(&mut Self, Consumed) -> bool,
+    ) {
+        let all = Settled {
+            input: usage.input,
+            output: usage.output,
             dollars: from_usd(cost_usd),
+        };
+        let rest = Consumed {
+            usage: Some(Usage {
+                input: all.input.saturating_sub(self.settled.input),
+                output: all.output.saturating_sub(self.settled.output),
+                ..Usage::default()
+            }),
+            dollars: all.dollars.saturating_sub(self.settled.dollars),
             is_request: true,
         };
-        self.stages().for_each(|stage| stage.settle(consumed, now));
+        let used = Used {
+            cost_usd: (cost_usd > 0.0).then_some(cost_usd),
+            ..Used::new(usage, None)
+        };
+        let open_calls = self.keys.open_calls().clone();
+        open_calls.end_attempt(self.note, used, || {
+            if settle(self, rest) {
+                self.settled = all;
+            }
+            self.settled.dollars
+        });
     }
 
     fn stages(&mut self) -> impl Iterator<Item = &mut Stage> {

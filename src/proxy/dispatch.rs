@@ -278,7 +278,10 @@ fn route(
         &client.head().headers,
     );
     let now = gateway.now();
-    let client_permit = ClientPermit::new(&gateway.keys, caller, config, &plan, &demand)?;
+    let mut client_permit = ClientPermit::new(&gateway.keys, caller, config, &plan, &demand)?;
+    if let Some(permit) = &mut client_permit {
+        client.record.open_call(permit);
+    }
     let failover = Failover::new(gateway.admission.clone(), config, plan, demand, now);
     let state = RequestState::new(request, client_permit, failover, now);
     Ok(Dispatched::Provider(state))

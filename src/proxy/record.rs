@@ -14,6 +14,7 @@ use super::labels::Labels;
 use super::state::ReplySource;
 use super::{Gateway, cut_off};
 use crate::classify::Verdict;
+use crate::clients::{CallNote, ClientPermit, OpenCall};
 use crate::config::PriceSource;
 use crate::ledger::{AttemptRow, Row, Used, WaitRow, millis, new_request_id};
 use crate::limits::Time;
@@ -61,6 +62,8 @@ pub struct Record {
     is_estimate: bool,
     /// Only while the request is being captured.
     pub capture: Option<CapturedRequest>,
+    /// It is dropped with the record, and so after the row has been written.
+    open_call: Option<OpenCall>,
 }
 
 impl Record {
@@ -91,7 +94,23 @@ impl Record {
             provider_request_id: None,
             is_estimate: false,
             capture: None,
+            open_call: None,
         }
+    }
+
+    /// Has the request get a row, and its client a charge, even if the process is killed.
+    pub fn open_call(&mut self, permit: &mut ClientPermit) {
+        self.open_call = Some(permit.open_call(CallNote {
+            request_id: self.id.clone(),
+            began: self.began,
+            client: self.client.clone(),
+            team: self.labels.team.clone(),
+            purpose: self.labels.purpose.clone(),
+            user: self.labels.user.clone(),
+            tags: self.labels.tags.clone(),
+            route: self.route.clone(),
+            ..CallNote::default()
+        }));
     }
 
     /// How many calls to providers have ended.

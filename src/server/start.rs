@@ -51,8 +51,8 @@ pub fn run(
         keys: keys.clone(),
     };
     let file = FileCoordinator::new(limiters.clone());
-    let mut tables = file.tables();
-    tables.push(ledger.table(live.clone(), clock.clone()));
+    let mut tables = vec![ledger.table(live.clone(), clock.clone())];
+    tables.extend(file.tables(ledger.clone()));
     let data_dir = &config.server.data_dir;
     let (store, problem) = store::start(data_dir, clock.clone(), tables)?;
     match problem {

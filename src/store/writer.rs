@@ -26,7 +26,10 @@ pub trait StoreTable: Send {
     /// There was no file at the start, so nothing was saved earlier.
     fn found_no_file(&mut self) {}
 
-    /// Collects what is new, and says whether anything waits to be written.
+    /// Runs for every table before any of them gathers.
+    fn before_gather(&mut self) {}
+
+    /// Collects what is new, and says whether anything waits to be written. Tables gather in order.
     fn gather(&mut self) -> bool;
 
     /// Writes what waits, and keeps it: the transaction may yet fail.
@@ -164,8 +167,12 @@ impl StoreWriter {
         if self.may_create {
             self.tables.iter_mut().for_each(|it| it.found_no_file());
         }
-        self.with_file(|_, _| Ok(()))
-            .inspect_err(|error| self.note_failure(error))
+        // What a table does about the file's content takes effect before the first request.
+        self.with_file(|_, tables| {
+            gather(tables);
+            Ok(())
+        })
+        .inspect_err(|error| self.note_failure(error))
     }
 
     /// Says whether anything waited.
@@ -254,6 +261,7 @@ impl StoreWriter {
 
 /// Says whether anything waits to be written.
 fn gather(tables: &mut [Box<dyn StoreTable>]) -> bool {
+    tables.iter_mut().for_each(|table| table.before_gather());
     tables
         .iter_mut()
         .fold(false, |any, table| table.gather() | any)

@@ -14,10 +14,12 @@ use crate::config::{Client, Terms, unix_second};
 
 pub(super) fn resolve(
     tables: &BTreeMap<String, ClientFile>,
+    teams: &Table,
     context: &mut Context<'_>,
 ) -> Checked<HashMap<[u8; 32], Arc<Client>>> {
     let mut clients = HashMap::new();
     for (name, file) in tables {
+        check_team(file, teams).under("team").under(name.as_str())?;
         let (hash, client) = client(name, file, context).under(name.as_str())?;
         if let Some(other) = clients.insert(hash, Arc::new(client)) {
             let message = format!(
@@ -43,6 +45,15 @@ pub(super) fn teams(tables: &Table) -> Checked<BTreeMap<Arc<str>, Terms>> {
         .iter()
         .map(|(name, table)| team(name, table).under(name.as_str()))
         .collect()
+}
+
+fn check_team(client: &ClientFile, teams: &Table) -> Checked<()> {
+    match &client.team {
+        Some(team) if !teams.contains_key(&**team) => refuse(format!(
+            "the config has no team named {team:?}; correct the name, or add it under [teams]"
+        )),
+        _ => Ok(()),
+    }
 }
 
 fn client(name: &str, file: &ClientFile, context: &mut Context<'_>) -> Checked<([u8; 32], Client)> {

@@ -120,7 +120,7 @@ fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Check
         // Each provider that goes by a faulty setting has reported it.
         egress: network::environment(context).unwrap_or(Egress::Direct),
         routes: routes::resolve(&file.routes, &providers).under("routes")?,
-        clients: clients::resolve(&file.clients, context).under("clients")?,
+        clients: clients::resolve(&file.clients, &file.teams, context).under("clients")?,
         keys_were_made: false,
         providers,
         retention: file.ledger.retention,

@@ -91,6 +91,10 @@ impl<'a, 's> Supervisor<'a, 's> {
             if self.launcher.cut.initialized() {
                 break Some(self.retries.give_up(cut_off().into(), &mut state));
             }
+            if let Some(permit) = &mut state.client_permit {
+                let record = &self.client.record;
+                permit.prepare_retry(record.usage, record.cost_usd, self.gateway.now());
+            }
             // The allocator would keep the failed reply's pages while the next attempt takes more.
             if state.request.buffers.release_reply() >= LARGE_REPLY {
                 heap::tidy(true);

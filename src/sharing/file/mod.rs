@@ -1,9 +1,11 @@
 //! The SQLite file as a [`Coordinator`]: snapshots are saved as rows, and restored at the next
 //! start.
 //!
-//! [`providers`] and [`clients`] are its two tables, which the store's thread writes.
+//! [`providers`] and [`clients`] are its tables of snapshots, which the store's thread writes.
+//! [`open_calls`] keeps the clients' spend equal to the ledger's rows across a kill.
 
 mod clients;
+mod open_calls;
 mod providers;
 #[cfg(test)]
 mod tests;
@@ -20,6 +22,7 @@ use providers::ProviderTable;
 
 use super::coordinator::{Coordinator, Limiters};
 use crate::config::DAY;
+use crate::ledger::Ledger;
 use crate::limits::{
     Learned, LockedLimiter, Owner, ScopeId, ScopeSnapshot, SharedScopes, Time, Update,
 };
@@ -34,7 +37,8 @@ pub struct FileCoordinator {
     saves_clients: AtomicBool,
     /// Rows whose provider or key isn't configured yet, by provider.
     unclaimed: Mutex<HashMap<Arc<str>, Snapshots>>,
-    /// What the file counts as spent for each client's calls in flight, and since when.
+    /// What a leader of schema 3 had the file count as spent for each client's calls in flight, and
+    /// since when. The next write takes it back.
     reserved: Mutex<HashMap<Arc<str>, (u64, Time)>>,
 }
 
@@ -55,10 +59,11 @@ impl FileCoordinator {
         file
     }
 
-    /// What the store is to write.
-    pub fn tables(self: &Arc<Self>) -> Vec<Box<dyn StoreTable>> {
+    /// What the store is to write, after the table of `ledger`: no row may be collected whose cost
+    /// the spend still lacks.
+    pub fn tables(self: &Arc<Self>, ledger: Arc<Ledger>) -> Vec<Box<dyn StoreTable>> {
         vec![
-            Box::new(ClientTable::new(self.clone())),
+            Box::new(ClientTable::new(self.clone(), ledger)),
             Box::new(ProviderTable::new(self.clone())),
         ]
     }

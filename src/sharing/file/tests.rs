@@ -15,7 +15,10 @@ fn open(folder: &Path, rig: &Rig) -> Result<Store, StoreError> {
         admission: rig.admission.clone(),
         keys: Keys::new(folder, rig.admission.clone()),
     };
-    store::open(folder, FileCoordinator::new(limiters).tables())
+    store::open(
+        folder,
+        FileCoordinator::new(limiters).tables(crate::ledger::Ledger::new(folder).unwrap()),
+    )
 }
 
 fn start(folder: &Path, config: &str) -> (Rig, Store) {

@@ -3,6 +3,7 @@
 //! Commands and gateways change keys through connections of their own. Each change gets the next
 //! revision, so that a gateway finds what is new with one look at an index.
 
+mod open_calls;
 mod rows;
 mod states;
 
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 
+pub use open_calls::CallSlot;
 pub use rows::{KeyRow, KeyTables, TeamRow};
 pub use states::{read_client_state, read_client_states, write_client_state};
 

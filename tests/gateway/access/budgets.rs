@@ -88,32 +88,6 @@ fn spend_survives_any_end() {
 }
 
 #[test]
-fn a_kill_does_not_forgive_calls_in_flight() {
-    let (provider, _gate) = held();
-    let gateway = with_budget(&[&provider], 2.0).start();
-    let _running = ask(&gateway).start();
-    wait_for("the call to be saved", || {
-        (spent(&gateway.setup) == 2.0).then_some(())
-    });
-    ask(&gateway.restart(Signal::SIGKILL)).send().error(429);
-}
-
-#[test]
-fn what_was_saved_for_a_call_in_flight_is_corrected_at_its_end() {
-    let (provider, gate) = held();
-    let gateway = with_budget(&[&provider], 5.0).start();
-    let mut running = ask(&gateway).start();
-    wait_for("the call to be saved", || {
-        (spent(&gateway.setup) == 2.0).then_some(())
-    });
-    gate.open();
-    running.finish().assert_answered();
-    wait_for("the real cost", || {
-        (spent(&gateway.setup) == 1.0).then_some(())
-    });
-}
-
-#[test]
 fn a_failed_call_is_free_and_an_abandoned_one_is_not() {
     let provider = Provider::start(Chat, [Script::error(400, "no"), Script::begun().stall()]);
     let gateway = with_budget(&[&provider], 0.01).start();

@@ -4,6 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::path::Path;
 
+use serde_json::Value;
+
+use crate::support::Setup;
+
 /// How many breaches of each kind are described.
 const SHOWN: usize = 4;
 
@@ -15,6 +19,10 @@ pub enum Breach {
     OthersBytes,
     Cap,
     Ledger,
+    /// A client's or a team's spend isn't the sum of its rows.
+    Spend,
+    /// A budget was passed by more than one call.
+    Budget,
     Slots,
     Sockets,
     /// Memory that is allocated and not freed.
@@ -23,7 +31,7 @@ pub enum Breach {
 }
 
 impl Breach {
-    pub const ALL: [Self; 9] = {
+    pub const ALL: [Self; 11] = {
         use Breach::*;
         [
             Malformed,
@@ -31,6 +39,8 @@ impl Breach {
             OthersBytes,
             Cap,
             Ledger,
+            Spend,
+            Budget,
             Slots,
             Sockets,
             Heap,
@@ -112,6 +122,36 @@ impl Books {
             let (requests, lost) = (self.requests, self.receipts.len());
             let words = format!("{count} rows for {requests} requests; {lost} replies have none");
             self.breach(Breach::Ledger, words);
+        }
+    }
+
+    /// Each client's and team's spend must be the sum of its rows. Each budget is of `usd`, and must
+    /// be used up, but passed by no more than the dearest call under it.
+    pub fn audit_spend(&mut self, setup: &Setup, usd: f64) {
+        let ledger = rusqlite::Connection::open(setup.path("data/keyweir.db")).unwrap();
+        for (command, column) in [("keys", "client"), ("teams", "team")] {
+            let list = setup.command(&[command, "list", "--json"]).unwrap();
+            for listed in serde_json::from_str::<Vec<Value>>(&list).unwrap() {
+                let name = listed["name"].as_str().unwrap();
+                let spent = listed["spent_usd"].as_f64().unwrap();
+                let query = format!(
+                    "SELECT total(cost_usd), coalesce(max(coalesce(
+                        (SELECT max(value ->> '$.used.cost_usd') FROM json_each(attempt_log)),
+                        cost_usd
+                    )), 0.0) FROM requests WHERE {column} = ?"
+                );
+                let sums = ledger.query_row(&query, [name], |row| row.try_into());
+                let (in_rows, dearest): (f64, f64) = sums.unwrap();
+                let words = format!("{column} {name}: ${spent} spent, ${in_rows:.6} in rows");
+                if (spent - in_rows).abs() > 1e-6 * spent.max(1.0) {
+                    self.breach(Breach::Spend, words.clone());
+                }
+                if !listed["budget"].is_null() && !(usd..=usd + dearest).contains(&spent) {
+                    let words = format!("{words}, of ${usd}; the dearest call cost ${dearest}");
+                    self.breach(Breach::Budget, words);
+                }
+                self.notes.push(words);
+            }
         }
     }
 }

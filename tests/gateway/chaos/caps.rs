@@ -17,6 +17,13 @@ pub struct Caps {
     pub daily: usize,
 }
 
+impl Caps {
+    /// The dollars of a client, and of a team, that each ask for about twice as much.
+    pub fn budget(self) -> f64 {
+        self.daily as f64 / 50.0
+    }
+}
+
 pub struct Call {
     pub stream: Arc<TcpStream>,
     pub provider: Format,

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-use super::config::{CLIENT_KEYS, route_of};
+use super::config::{client_of, route_of};
 use super::ticket::{Leave, Ticket};
 use crate::support::{Head, PATIENCE, read_chunk};
 
@@ -69,7 +69,8 @@ pub fn request(ticket: &Ticket) -> Vec<u8> {
     let (path, body) = ticket
         .format
         .request(&route_of(ticket), &prompt, ticket.streams);
-    let (key, length) = (CLIENT_KEYS[usize::from(ticket.capped)], body.len());
+    let key = format!("made-up-{}", client_of(ticket));
+    let length = body.len();
     let headers =
         format!("host: localhost\r\nauthorization: Bearer {key}\r\ncontent-length: {length}");
     format!("POST {path} HTTP/1.1\r\n{headers}\r\n\r\n{body}").into()

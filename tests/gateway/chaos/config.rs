@@ -6,7 +6,17 @@ use super::Format;
 use super::caps::Caps;
 use super::ticket::{Route, Ticket};
 
-pub const CLIENT_KEYS: [&str; 2] = ["made-up-key-of-free-client", "made-up-key-of-capped-client"];
+/// The client, among those of [`text`], that a ticket comes from.
+pub fn client_of(ticket: &Ticket) -> &'static str {
+    match ticket.number % 40 {
+        _ if ticket.capped => "capped",
+        0 | 1 => "frugal",
+        2 => "ada",
+        3 => "bob",
+        _ => "free",
+    }
+}
+
 /// Each provider's keys. The last has a daily quota, and is used first.
 pub const KEYS: [&str; 3] = ["one", "two", "metered"];
 
@@ -26,15 +36,21 @@ pub fn text(version: usize, providers: &[SocketAddr], dead: SocketAddr, caps: Ca
         client: client_cap,
         daily,
     } = caps;
-    let [free_key, capped_key] = CLIENT_KEYS;
+    let budget = format!("{{ usd = {}, per = 'total' }}", caps.budget());
     let health = "{ backoff = '2ms', rest = '20ms', max_rest = '100ms', breaker_open = '50ms', \
         max_breaker_open = '200ms', throttle_rest = '50ms', max_probe_interval = '200ms' }";
     let mut text = format!(
         "server = {{ threads = 2, data_dir = 'data' }}
         timeouts = {{ queue = '2s', first_event = '400ms', reply = '600ms', idle = '400ms', \
             hold = '200ms', ping = '100ms' }}
-        clients.free.key = '{free_key}'
-        clients.capped = {{ key = '{capped_key}', limits.max_concurrent = {client_cap} }}
+        teams.large = {{}}
+        teams.small.budget = {budget}
+        [clients]
+        free = {{ key = 'made-up-free', team = 'large' }}
+        capped = {{ key = 'made-up-capped', limits.max_concurrent = {client_cap} }}
+        frugal = {{ key = 'made-up-frugal', team = 'large', budget = {budget} }}
+        ada = {{ key = 'made-up-ada', team = 'small' }}
+        bob = {{ key = 'made-up-bob', team = 'small', limits.max_concurrent = 3 }}
         [providers.dead]
         base_url = 'http://{dead}'
         discovery = false
@@ -53,6 +69,7 @@ pub fn text(version: usize, providers: &[SocketAddr], dead: SocketAddr, caps: Ca
             rotation = '{rotation}'
             limits.max_concurrent = {provider_cap}
             key_limits.max_concurrent = {key_cap}
+            models.m = {{ max_output = 100, price = {{ input = 1, output = 1000 }} }}
             discovery = false
             warm = false
             health = {health}\n"

@@ -51,8 +51,8 @@ fn every_request_ends_well_and_nothing_is_left() {
     assert!(books.breaches.is_empty(), "{books}");
 }
 
-/// The providers give wrong answers, the gateway has higher caps than the providers expect, and a
-/// request is left running.
+/// The providers give wrong answers, the gateway has higher caps than the providers expect, a
+/// request is left running, and rows are lost.
 #[test]
 fn each_check_can_fail() {
     let options = Options {

@@ -184,6 +184,7 @@ impl Run {
         self.note(format!("seed {seed}, {seconds} s"));
         let mut books = self.world.books.lock();
         books.audit(&self.gateway.setup.path("data/keyweir.db"));
+        books.audit_spend(&self.gateway.setup, self.world.caps.budget());
         // An error for every request would break no other rule.
         if books.counts.get(&("clients", "answered")) < Some(&(requests / 2)) {
             books.breach(Breach::WrongAnswer, "fewer than half were answered".into());
@@ -312,10 +313,15 @@ impl Run {
         self.gateway.wait_for_exit();
         let stays = (0..).find(|n| Ticket::new(self.world.options.seed, *n).leaves.is_none());
         self.world.send(&mut client, stays.unwrap());
-        self.world
-            .books
-            .lock()
-            .audit(&self.gateway.setup.path("data/keyweir.db"));
+        let file = self.gateway.setup.path("data/keyweir.db");
+        let lose_rows = "DELETE FROM requests WHERE client = 'free' AND id % 2 = 0";
+        rusqlite::Connection::open(&file)
+            .unwrap()
+            .execute(lose_rows, [])
+            .unwrap();
+        let mut books = self.world.books.lock();
+        books.audit(&file);
+        books.audit_spend(&self.gateway.setup, self.world.caps.budget());
     }
 }
 

@@ -95,6 +95,7 @@ fn counts_carry_on_at_every_level() {
         "providers.a.models.model-a.limits",
         "providers.a.models.model-a.key_limits",
         &format!("clients.ci.key = '{KEY}'\nclients.ci.limits"),
+        &format!("clients.ci = {{ key = '{KEY}', team = 'lab' }}\nteams.lab.limits"),
     ] {
         for limit in ["rph", "rpd"] {
             conform(
@@ -123,6 +124,24 @@ fn a_spent_budget_stays_spent() {
             assert_contains(&ask(&gateway).error(429), "has spent its budget");
             let gateway = succession.next(gateway);
             assert_contains(&ask(&gateway).error(429), "has spent its budget");
+        },
+    );
+}
+
+#[test]
+fn a_teams_spent_budget_stays_spent() {
+    let team = "teams.lab.budget = { usd = 1, per = 'total' }
+        clients.ada = { key = 'ada', team = 'lab' }
+        clients.bob = { key = 'bob', team = 'lab' }";
+    let config = format!("{}\n{team}", budget(9));
+    conform(
+        || Provider::healthy(Chat),
+        &config,
+        |succession| {
+            let gateway = succession.start();
+            gateway.ask(Chat).key("ada").send().assert_answered();
+            let refusal = succession.next(gateway).ask(Chat).key("bob").send();
+            assert_contains(&refusal.error(429), "The team `lab` has spent");
         },
     );
 }

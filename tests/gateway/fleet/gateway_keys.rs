@@ -174,3 +174,80 @@ fn a_revocation_holds_on_a_gateway_that_cannot_save_it() {
         saved().unwrap().then_some(())
     });
 }
+
+fn run(gateway: &Gateway, line: &str) -> String {
+    let output = gateway.setup.command(&line.split(' ').collect::<Vec<_>>());
+    output.unwrap().trim().to_owned()
+}
+
+#[track_caller]
+fn wait_until_told(gateways: &[Gateway], key: &str, pointer: &str, value: u64) {
+    for gateway in gateways {
+        let told = || gateway.ask(Chat).key(key).get("/v1/me").send().json();
+        wait_for(pointer, || {
+            (told().pointer(pointer) == Some(&value.into())).then_some(())
+        });
+    }
+}
+
+#[test]
+fn teams_updates_and_rotations_reach_every_gateway() {
+    let Some(mut valkey) = Valkey::running() else {
+        return;
+    };
+    let provider = Provider::healthy(Chat);
+    let site = Site::fleet(&valkey, &[&provider], "");
+    let all = &site.gateways;
+    run(&all[0], "teams create lab --rpd 2");
+    let old = run(&all[0], "keys create app --team lab");
+    wait_until(all, &old, 200);
+    let statuses = [0, 1, 2].map(|at| all[at].ask(Chat).key(&old).send().status);
+    assert_eq!(statuses, [200, 200, 429]);
+
+    let new = run(&all[1], "keys rotate app --overlap 1h");
+    wait_until(all, &new, 200);
+    valkey.kill();
+    run(&all[2], "keys update app --rpm 7");
+    run(&all[0], "teams update lab --rpd 5");
+    run(&all[1], "teams update lab --rpd 9");
+    valkey.start();
+    for key in [&old, &new] {
+        wait_until_told(all, key, "/limits/rpm", 7);
+        wait_until_told(all, key, "/team/limits/rpd", 9);
+    }
+    run(&all[0], "keys revoke app");
+    wait_until(all, &old, 401);
+    wait_until(all, &new, 401);
+}
+
+/// Such a gateway reads only the notes `made` and `revoked`, and keeps the terms that it first read.
+#[test]
+fn a_gateway_of_schema_3_loses_only_the_keys_that_it_would_serve_too_freely() {
+    let Some(valkey) = Valkey::running() else {
+        return;
+    };
+    let provider = Provider::healthy(Chat);
+    let site = Site::fleet(&valkey, &[&provider], "");
+    let all = &site.gateways;
+    let key = run(&all[0], "keys create app --rpd 4 --class batch");
+    wait_until(all, &key, 200);
+    let notes = || {
+        let names: Vec<String> = valkey.ask(&["KEYS", "keyweir:key:*"]);
+        let state: String = valkey.ask(&["GET", &names[0]]);
+        serde_json::from_str::<Value>(&state).unwrap()["notes"].take()
+    };
+    run(&all[0], "keys update app --rpd 8");
+    wait_until_told(all, &key, "/limits/rpd", 8);
+    assert_lacks(&notes()["made"].to_string(), "class");
+    assert_eq!(notes()["revoked"], Value::Null);
+
+    run(&all[0], "keys update app --rpd 2");
+    wait_until_told(all, &key, "/limits/rpd", 2);
+    wait_for("the withdrawal", || {
+        (notes()["revoked"]["text"] == "0").then_some(())
+    });
+    let late = [member(&valkey, &[&provider]).start()];
+    wait_until_told(&late, &key, "/limits/rpd", 2);
+    run(&all[1], "keys revoke app");
+    wait_until(&late, &key, 401);
+}

@@ -157,6 +157,19 @@ fn a_folder_of_each_version_opens_with_all_that_it_holds() {
             3
         );
         assert_eq!(schema(&gateway.setup), schema(&fresh));
+
+        // The old key can join a team and be rotated, and keeps its spend.
+        let setup = gateway.setup;
+        setup.command(&["teams", "create", "lab"]).unwrap();
+        setup
+            .command(&["keys", "update", "ci", "--team", "lab"])
+            .unwrap();
+        setup
+            .command(&["keys", "rotate", "ci", "--overlap", "1h"])
+            .unwrap();
+        let seen = setup.start().ask(Chat).key(KEY).get("/v1/me").send().json();
+        assert_eq!(seen["team"]["name"], "lab");
+        assert_eq!(seen["spent_usd"], 0.075);
     });
 }
 
