@@ -277,7 +277,8 @@ impl Keys {
         Ok(())
     }
 
-    fn apply(&self, mut changes: KeyChanges) {
+    /// Takes in keys and teams that have been read.
+    pub fn apply(&self, mut changes: KeyChanges) {
         let complete = changes.complete;
         if complete {
             changes.extend(self.unsaved.lock().clone());

@@ -18,7 +18,7 @@ use crate::clients::{KeyError, KeyInfo, KeyPatch, KeySpec, Keys};
 use crate::config::Source;
 use crate::pool::Admission;
 use crate::sharing::{FileCoordinator, Limiters};
-use crate::store;
+use crate::store::{self, KeyChanges};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -92,14 +92,15 @@ impl KeyFolder {
         })
     }
 
-    /// Reads every key and team, and what each has spent.
+    /// Reads every key and team, and what each has spent. It migrates nothing, as an older gateway
+    /// may be using the file.
     pub fn load(&self) -> CommandResult<&Keys> {
-        self.keys.refresh()?;
         let file = FileCoordinator::new(Limiters {
             admission: self.admission.clone(),
             keys: self.keys.clone(),
         });
         store::read(&self.data_dir, |connection| {
+            self.keys.apply(KeyChanges::all(connection)?);
             file.restore_clients(connection)
         })?;
         Ok(&self.keys)

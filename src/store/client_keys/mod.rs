@@ -29,6 +29,23 @@ pub struct KeyChanges {
 }
 
 impl KeyChanges {
+    pub fn all(connection: &Connection) -> rusqlite::Result<Self> {
+        Self::since(connection, &mut None)
+    }
+
+    /// `seen` is the last revisions of keys and of teams that were read, and is moved on.
+    fn since(connection: &Connection, seen: &mut Option<(i64, i64)>) -> rusqlite::Result<Self> {
+        let (mut keys_seen, mut teams_seen) = seen.unwrap_or_default();
+        // Keys first, so that none is read without a team that was made before it.
+        let rows = KeyRow::since(connection, &mut keys_seen)?;
+        let teams = TeamRow::since(connection, &mut teams_seen)?;
+        Ok(Self {
+            rows,
+            teams,
+            complete: seen.replace((keys_seen, teams_seen)).is_none(),
+        })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rows.is_empty() && self.teams.is_empty()
     }
@@ -110,17 +127,7 @@ impl KeyStore {
 
     /// What has changed since the last call. `None` if there is no file.
     pub fn changes(&mut self) -> Result<Option<KeyChanges>, StoreError> {
-        self.with(|open| {
-            let (mut keys_seen, mut teams_seen) = open.seen.unwrap_or_default();
-            // Keys first, so that none is read without a team that was made before it.
-            let rows = KeyRow::since(&open.connection, &mut keys_seen)?;
-            let teams = TeamRow::since(&open.connection, &mut teams_seen)?;
-            Ok(KeyChanges {
-                rows,
-                teams,
-                complete: open.seen.replace((keys_seen, teams_seen)).is_none(),
-            })
-        })
+        self.with(|open| KeyChanges::since(&open.connection, &mut open.seen))
     }
 
     /// Takes in what was made or changed elsewhere.

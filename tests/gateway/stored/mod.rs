@@ -120,6 +120,10 @@ fn a_folder_of_each_version_opens_with_all_that_it_holds() {
             unreachable.address, tokens.address
         ));
         drop(restore(&setup, version));
+        // Listing migrates nothing, so the gateway of that version could still start.
+        let listed = setup.command(&["keys", "list", "--json"]).unwrap();
+        assert_contains(&listed, r#""spent_usd": 0.05"#);
+        assert_eq!(schema(&setup).0 as usize, version);
         let mut gateway = setup.start();
         let call = gateway.ask(Chat).key(KEY).model("a/m");
 
