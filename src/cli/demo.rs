@@ -29,13 +29,15 @@ pub fn demo(listen: Option<String>, admin_listen: Option<String>) -> CommandResu
         .map(|token| (ADMIN_TOKEN.to_owned(), token))
         .into_iter()
         .collect();
-    let config = Source {
+    let mut config = Source {
         listen,
         admin_listen,
         env,
         ..Source::default()
     }
     .load_toml(&text)?;
+    let scratch = ScratchFolder::default();
+    config.server.data_dir = scratch.path().to_owned();
     let sockets = Sockets::bind(&config, Vec::new())?;
     let signals = Signals::new();
     let address = reachable(sockets.address());
@@ -55,7 +57,6 @@ curl http://{address}/v1/chat/completions -H 'content-type: application/json' -d
     let admission = Admission::new(clock.clone());
     admission.configure(&live.current());
     let keys = Keys::for_demo(admission.clone())?;
-    let scratch = ScratchFolder::default();
     let ledger = Ledger::new(scratch.path())?;
     let tables = vec![ledger.table(live.clone(), clock.clone())];
     let (_store, problem) = store::start(scratch.path(), clock, tables)?;

@@ -18,22 +18,13 @@ pub async fn read(
     buffers: &mut BufferReservation,
 ) -> Result<Bytes, Fault> {
     let server = &config.server;
-    let time = config.timeouts.request;
     let unreadable = |error| match error {
         InflateError::TooLarge => too_large(server),
         _ => Fault::new(FaultKind::Invalid, format!("the request body {error}")),
     };
     let encoding = session.get_header_bytes(header::CONTENT_ENCODING);
     let inflater = Inflater::new(encoding, server.max_body).map_err(unreadable)?;
-    // Pingora's timeout is for each read, which a trickle never meets.
-    session.set_read_timeout(None);
-    let body = timeout(time, receive(session, server, buffers))
-        .await
-        .map_err(|_| {
-            let advice = "send it faster, or raise `timeouts.request`";
-            let message = format!("the request body didn't arrive within {time:?}; {advice}");
-            Fault::new(FaultKind::TooSlow, message)
-        })??;
+    let body = in_time(config, receive(session, server, buffers)).await?;
     let Some(mut inflater) = inflater else {
         return Ok(body);
     };
@@ -42,13 +33,46 @@ pub async fn read(
     Ok(plain.into())
 }
 
+/// Bounds the whole of `receiving` a body. Pingora's timeout is for each read, which a trickle
+/// never meets.
+pub async fn in_time<T>(
+    config: &Config,
+    receiving: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    let time = config.timeouts.request;
+    timeout(time, receiving).await.map_err(|_| {
+        let advice = "send it faster, or raise `timeouts.request`";
+        let message = format!("the request body didn't arrive within {time:?}; {advice}");
+        Fault::new(FaultKind::TooSlow, message)
+    })?
+}
+
+pub fn stated_length(session: &Session) -> Option<usize> {
+    let stated = str::from_utf8(session.get_header_bytes(header::CONTENT_LENGTH));
+    stated.ok()?.trim().parse().ok()
+}
+
+/// Readies the session to read a body, and tells a client that waits for it to send one.
+pub async fn invite(session: &mut Session) -> Result<(), Fault> {
+    session.set_read_timeout(None);
+    let expected = session.get_header_bytes(header::EXPECT);
+    if expected.eq_ignore_ascii_case(b"100-continue") {
+        session.write_continue_response().await.map_err(cut)?;
+    }
+    Ok(())
+}
+
+fn cut<E>(_: E) -> Fault {
+    let message = "the request body stopped before its end";
+    Fault::new(FaultKind::Invalid, message)
+}
+
 async fn receive(
     session: &mut Session,
     server: &Server,
     buffers: &mut BufferReservation,
 ) -> Result<Bytes, Fault> {
-    let stated = str::from_utf8(session.get_header_bytes(header::CONTENT_LENGTH)).ok();
-    let stated = stated.and_then(|length| length.trim().parse().ok());
+    let stated = stated_length(session);
     if let Some(stated) = stated {
         if stated > server.max_body {
             return Err(too_large(server));
@@ -56,18 +80,7 @@ async fn receive(
         // A stated length costs its sender nothing, so it earns an early refusal but takes no room.
         buffers.check(stated, server)?;
     }
-    let cut = |_| {
-        Fault::new(
-            FaultKind::Invalid,
-            "the request body stopped before its end",
-        )
-    };
-    if session
-        .get_header_bytes(header::EXPECT)
-        .eq_ignore_ascii_case(b"100-continue")
-    {
-        session.write_continue_response().await.map_err(cut)?;
-    }
+    invite(session).await?;
     let mut body = Vec::new();
     while let Some(piece) = session.read_request_body().await.map_err(cut)? {
         let size = body.len() + piece.len();

@@ -15,7 +15,8 @@ use super::respond::Responder;
 use super::state::RequestState;
 use super::subrequest::Launcher;
 use super::supervisor::Supervisor;
-use super::{Gateway, body, catalog};
+use super::{Gateway, batch_api, body, catalog};
+use crate::batches::{BatchRoute, LineControl};
 use crate::clients::{Caller, ClientPermit, Lock, check_direct, check_page, client_address};
 use crate::config::{Config, Timeouts};
 use crate::routing::{self, Demand, Failover};
@@ -27,14 +28,25 @@ enum Dispatched {
     Provider(Box<RequestState>),
 }
 
-/// `is_over_limit`: the request came on a connection beyond `server.max_connections`.
+/// How a request has reached the gateway.
+pub enum Arrival {
+    /// `is_over_limit`: the connection is beyond `server.max_connections`.
+    Connection { is_over_limit: bool },
+    /// It is a line of a batch, whose owner is known.
+    Line(Arc<LineControl>),
+}
+
 pub async fn answer(
     gateway: &Arc<Gateway>,
     launcher: &Launcher,
     session: &mut Session,
     record: &mut Record,
-    is_over_limit: bool,
+    arrival: Arrival,
 ) {
+    let (is_over_limit, line) = match arrival {
+        Arrival::Connection { is_over_limit } => (is_over_limit, None),
+        Arrival::Line(line) => (false, Some(line)),
+    };
     if is_over_limit {
         session.set_keepalive(None);
     }
@@ -71,9 +83,18 @@ pub async fn answer(
         // In two steps, so that an open stream keeps neither what the first needs nor the config.
         (Ok(endpoint), _) => {
             let Timeouts { hold, ping, .. } = config.timeouts;
-            match Box::pin(prepare(gateway, config, endpoint, &mut client)).await {
+            match Box::pin(prepare(
+                gateway,
+                config,
+                endpoint,
+                line.as_deref(),
+                &mut client,
+            ))
+            .await
+            {
                 Ok(Dispatched::Own(body)) => return client.whole(body, None).await,
-                Ok(Dispatched::Provider(state)) => {
+                Ok(Dispatched::Provider(mut state)) => {
+                    state.line = line;
                     let supervisor =
                         Supervisor::new(gateway, launcher, &mut client, &state, hold, ping);
                     supervisor.run(state).await
@@ -83,6 +104,12 @@ pub async fn answer(
         }
         (_, "/healthz" | "") => client.health(None).await,
         (_, "/readyz") => client.health(gateway.unready()).await,
+        (_, path) if let Some(route) = BatchRoute::find(&client.head().method, path) => {
+            match is_full {
+                true => Err(gateway.capacity.too_many_connections(&config.server)),
+                false => Box::pin(answer_batch_api(gateway, &config, route, &mut client)).await,
+            }
+        }
         (_, path) => {
             let path = &path[..path.floor_char_boundary(128)];
             let message = format!("there is no route {path:?}; check the client's base URL");
@@ -94,6 +121,17 @@ pub async fn answer(
     }
 }
 
+async fn answer_batch_api(
+    gateway: &Gateway,
+    config: &Config,
+    route: BatchRoute,
+    client: &mut Responder<'_>,
+) -> Result<(), Fault> {
+    let caller = identify(gateway, config, client, false).await?;
+    note_caller(&caller, client);
+    batch_api::answer(gateway, config, route, caller, client).await
+}
+
 async fn prepare(
     gateway: &Arc<Gateway>,
     config: Arc<Config>,
@@ -101,20 +139,22 @@ async fn prepare(
         client: format,
         operation,
     }: ClientEndpoint,
+    line: Option<&LineControl>,
     client: &mut Responder<'_>,
 ) -> Result<Dispatched, Fault> {
-    let is_open = gateway.keys.is_open();
-    if is_open && !config.server.allow_anonymous {
-        check_direct(client.head(), &config.server)?;
-    }
-    let caller = identify(gateway, &config, client, format.takes_key_in_query()).await?;
-    client.record.client = Some(caller.name());
-    client.record.labels = Labels::read(&caller, &client.head().headers);
+    let caller = match line {
+        Some(line) => line.caller.clone(),
+        None => identify(gateway, &config, client, format.takes_key_in_query()).await?,
+    };
+    note_caller(&caller, client);
     for provider in &config.providers {
         provider.wait_for_prices().await;
     }
     // Callers without keys share a name, and only their addresses tell them apart.
-    let address = is_open.then(|| address(client.session, &config));
+    let address = gateway
+        .keys
+        .is_open()
+        .then(|| address(client.session, &config));
     let mut buffers = gateway
         .capacity
         .reserve_buffers((&client.record.client, address));
@@ -177,6 +217,9 @@ async fn identify(
     client: &mut Responder<'_>,
     in_query: bool,
 ) -> Result<Caller, Fault> {
+    if gateway.keys.is_open() && !config.server.allow_anonymous {
+        check_direct(client.head(), &config.server)?;
+    }
     let session = &*client.session;
     let head = session.req_header();
     let query = head.uri.query().filter(|_| in_query);
@@ -190,6 +233,11 @@ async fn identify(
         gateway.failures.slow(from).await;
     }
     caller
+}
+
+fn note_caller(caller: &Caller, client: &mut Responder<'_>) {
+    client.record.client = Some(caller.name());
+    client.record.labels = Labels::read(caller, &client.head().headers);
 }
 
 fn address(session: &Session, config: &Config) -> Option<IpAddr> {

@@ -10,8 +10,13 @@
 //! 4. [`attempt`]: waits for a permit, calls one provider with one key, and returns an outcome.
 //! 5. [`retry`]: what follows from the outcome: the request's end, or another attempt.
 //! 6. [`record`]: the log line and the ledger row, written once at the end.
+//!
+//! [`batch_api`] serves the routes of the Batch API, and [`batch_line`] starts each line of a batch
+//! on the way above.
 
 mod attempt;
+mod batch_api;
+mod batch_line;
 mod body;
 mod capacity;
 mod capture;
@@ -33,11 +38,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
+pub use self::batch_line::send_line;
 pub use self::capacity::{Capacity, ConnectionSlot};
 pub use self::phases::{ClientConnection, Phases};
 pub use self::record::note_unread;
 pub use self::subrequest::Launcher;
 pub use self::warm::warm_all;
+use crate::batches::Batches;
 use crate::clients::{Failures, Keys};
 use crate::config::Live;
 use crate::ledger::Ledger;
@@ -54,6 +61,7 @@ pub struct Gateway {
     failures: Failures,
     ledger: Arc<Ledger>,
     pub upstream: Arc<Upstream>,
+    batches: Arc<Batches>,
     signature_cache: SignatureCache,
     pub capacity: Capacity,
     log_sampler: log_sampler::LogSampler,
@@ -72,6 +80,7 @@ impl Gateway {
         keys: Arc<Keys>,
         ledger: Arc<Ledger>,
         upstream: Arc<Upstream>,
+        batches: Arc<Batches>,
     ) -> Arc<Self> {
         let recorder = capture::Recorder::following(&config);
         Arc::new(Self {
@@ -81,6 +90,7 @@ impl Gateway {
             failures: Failures::default(),
             ledger,
             upstream,
+            batches,
             signature_cache: SignatureCache::default(),
             capacity: Capacity::default(),
             log_sampler: Default::default(),

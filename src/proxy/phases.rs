@@ -18,10 +18,12 @@ use pingora::upstreams::peer::HttpPeer;
 use pingora::{Error, ErrorType, OkOrErr, Result};
 
 use super::attempt::{Attempt, AttemptHandle, Interruption};
+use super::dispatch::Arrival;
 use super::record::Record;
 use super::subrequest::Launcher;
 use super::warm::WarmUp;
 use super::{Gateway, dispatch, subrequest};
+use crate::batches::LineControl;
 
 /// The server's side of a client's connection. It times the wait for each request's head, and so
 /// must be told where requests begin and end.
@@ -76,9 +78,21 @@ impl<C: ClientConnection> Phases<C> {
     /// Answers a client's request, whatever happens.
     async fn serve(&self, launcher: &Launcher, session: &mut Session) -> Box<Record> {
         let mut record = Box::new(Record::begin(&self.gateway));
-        let is_over_limit = C::begin_request(session);
-        dispatch::answer(&self.gateway, launcher, session, &mut record, is_over_limit).await;
-        C::end_request(session).await;
+        let line = subrequest::context_of::<Arc<LineControl>>(session);
+        let is_line = line.is_some();
+        let arrival = line.map_or_else(
+            || Arrival::Connection {
+                is_over_limit: C::begin_request(session),
+            },
+            Arrival::Line,
+        );
+        dispatch::answer(&self.gateway, launcher, session, &mut record, arrival).await;
+        if is_line {
+            // A line that found no room has cost nothing, and has no outcome until it is sent again.
+            record.quiet = record.attempts() == 0 && matches!(record.status, 429 | 503);
+        } else {
+            C::end_request(session).await;
+        }
         record
     }
 }

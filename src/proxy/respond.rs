@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use http::header::{self, HeaderName, HeaderValue};
 use http::response::Parts as Head;
 use http::{Method, StatusCode, Version};
 use pingora::http::RequestHeader;
 use pingora::protocols::http::HttpTask;
 use pingora::proxy::Session;
+use tokio::fs::File;
+use tokio::io::AsyncReadExt;
 
 use super::capture::CapturedMessage;
 use super::record::Record;
@@ -16,7 +18,7 @@ use super::state::ReplySource;
 use super::subrequest::blank_head;
 use crate::wire::{ClientFormat, Fault, FaultKind, Writer};
 
-const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const PROVIDER: HeaderName = HeaderName::from_static("x-keyweir-provider");
 const KEY: HeaderName = HeaderName::from_static("x-keyweir-key");
 const ATTEMPTS: HeaderName = HeaderName::from_static("x-keyweir-attempts");
@@ -24,10 +26,12 @@ const DROPPED: HeaderName = HeaderName::from_static("x-keyweir-dropped");
 const ADJUSTED: HeaderName = HeaderName::from_static("x-keyweir-adjusted");
 const PRIVATE_NETWORK: HeaderName = HeaderName::from_static("access-control-allow-private-network");
 const BUFFERING: HeaderName = HeaderName::from_static("x-accel-buffering");
-const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+pub const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 /// Room for these, and for the two that Pingora adds.
 const USUAL_HEADERS: usize = 12;
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
+/// How much of a file is read at a time.
+const FILE_PIECE: usize = 256 << 10;
 
 /// A write that fails means that the client has gone. Later writes are then skipped.
 pub struct Responder<'s> {
@@ -118,7 +122,11 @@ impl<'s> Responder<'s> {
         let mut head = self.begin(200, JSON);
         head.headers
             .extend(asked.map(|asked| (header::ACCESS_CONTROL_ALLOW_HEADERS, asked)));
-        add_text(&mut head, header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST");
+        add_text(
+            &mut head,
+            header::ACCESS_CONTROL_ALLOW_METHODS,
+            "GET, POST, DELETE",
+        );
         add_text(&mut head, header::ACCESS_CONTROL_MAX_AGE, "600");
         add_text(&mut head, PRIVATE_NETWORK, "true");
         self.write_whole(head, Bytes::new()).await;
@@ -128,6 +136,26 @@ impl<'s> Responder<'s> {
     pub async fn whole(&mut self, body: Bytes, content_type: Option<HeaderValue>) {
         let head = self.begin(200, content_type.unwrap_or(JSON));
         self.write_whole(head, body).await;
+    }
+
+    /// A 200 with the first `length` bytes of a file, a piece at a time.
+    pub async fn file(&mut self, file: File, length: u64) {
+        let mut head = self.begin(200, HeaderValue::from_static("application/octet-stream"));
+        head.headers.insert(header::CONTENT_LENGTH, length.into());
+        let head = HttpTask::Header(Box::new(head.into()), length == 0);
+        self.write(vec![head]).await;
+        let mut rest = file.take(length);
+        while rest.limit() > 0 && !self.gone {
+            let mut piece = BytesMut::with_capacity(FILE_PIECE);
+            match rest.read_buf(&mut piece).await {
+                Ok(1..) => {
+                    let piece = HttpTask::Body(Some(piece.freeze()), rest.limit() == 0);
+                    self.write(vec![piece]).await;
+                }
+                // The client finds the body shorter than stated.
+                _ => self.leave(),
+            }
+        }
     }
 
     pub async fn refuse(&mut self, fault: &Fault) {

@@ -5,7 +5,9 @@ use std::task::Waker;
 
 use bytes::Bytes;
 
+use super::cut_off;
 use super::request::ClientRequest;
+use crate::batches::LineControl;
 use crate::clients::ClientPermit;
 use crate::config::Key;
 use crate::limits::Time;
@@ -22,6 +24,8 @@ pub struct RequestState {
     pub output: ReplyWriter,
     /// Where the latest call went.
     pub source: Option<ReplySource>,
+    /// Only for a line of a batch.
+    pub line: Option<Arc<LineControl>>,
 }
 
 /// The target and key that a reply comes from, and what was changed in the request to suit them.
@@ -48,15 +52,24 @@ impl RequestState {
             client_permit,
             failover,
             source: None,
+            line: None,
         })
     }
 
     /// Asks for room under the client's limits, and then under those of a target and a key.
     pub fn poll_permit(&mut self, now: Time, waker: &Waker) -> NextStep {
-        match &mut self.client_permit {
+        let line = self.line.as_deref();
+        if line.is_some_and(|line| line.is_withdrawn(waker)) {
+            return NextStep::Refuse(cut_off());
+        }
+        let step = match &mut self.client_permit {
             Some(permit) => permit.step(&mut self.failover, now, waker),
             None => self.failover.poll(now, waker),
+        };
+        if let (Some(line), NextStep::Go(_)) = (line, &step) {
+            line.note_call();
         }
+        step
     }
 
     /// The bytes that are ready for the client. Reasoning state in them is remembered first, as the

@@ -1,4 +1,5 @@
-//! Runs an attempt as a Pingora subrequest, inside its supervisor's task.
+//! Runs an attempt as a Pingora subrequest, inside its supervisor's task. A warm-up and a line of
+//! a batch are subrequests too.
 //!
 //! This is the only module that uses the subrequest API. An attempt's request and reply travel in
 //! its context. The subrequest's own channels carry only placeholders, to start it and to halt it.
@@ -18,7 +19,7 @@ use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::subrequest::server::SubrequestHandle;
 use pingora::protocols::http::{HttpTask, ServerSession};
 use pingora::proxy::subrequest::{BodyMode, Ctx};
-use pingora::proxy::{Session, Subrequest, SubrequestSpawner};
+use pingora::proxy::{PreparedSubrequest, Session, Subrequest, SubrequestSpawner};
 use tokio::sync::SetOnce;
 
 /// The request that each subrequest starts from. It has no header of the client's, so
@@ -41,11 +42,9 @@ pub struct Launcher {
 
 impl Launcher {
     pub async fn new(proxy: Arc<dyn Subrequest + Send + Sync>) -> pingora::Result<Self> {
-        let mut template = ServerSession::new_http1(Box::new(Cursor::new(TEMPLATE.to_vec())));
-        template.read_request().await?;
         Ok(Self {
             spawner: SubrequestSpawner::new(proxy),
-            template,
+            template: session_with(TEMPLATE.into()).await?,
             cut: SetOnce::new(),
         })
     }
@@ -62,16 +61,35 @@ impl Launcher {
         subrequest.run().await;
     }
 
+    /// Runs a whole request, whose `head` is in HTTP/1.1, and returns the reply. Its phases find
+    /// `context`.
+    pub async fn exchange(
+        &self,
+        head: String,
+        body: Bytes,
+        context: impl Any + Send + Sync,
+    ) -> Option<(Box<ResponseHeader>, Vec<u8>)> {
+        let template = session_with(head.into()).await.ok()?;
+        let (subrequest, mut handle) = self.prepare(&template, body, context);
+        drop(template);
+        let mut head = None;
+        let mut body = Vec::new();
+        let receive = async {
+            while let Some(task) = handle.rx.recv().await {
+                match task {
+                    HttpTask::Header(header, _) => head = Some(header),
+                    HttpTask::Body(Some(piece), _) => body.extend_from_slice(&piece),
+                    _ => {}
+                }
+            }
+        };
+        tokio::join!(subrequest.run(), receive);
+        Some((head?, body))
+    }
+
     /// Starts a subrequest, which its caller must poll. Its phases find `context`.
     pub fn launch(&self, context: impl Any + Send + Sync) -> RunningSubrequest {
-        let context = Ctx::builder()
-            .body_mode(BodyMode::ExpectBody)
-            .user_ctx(Box::new(context));
-        let (subrequest, handle) = self
-            .spawner
-            .create_subrequest(&self.template, context.build());
-        // The channel is new, so it has room.
-        _ = handle.tx.try_send(HttpTask::Body(Some(PLACEHOLDER), true));
+        let (subrequest, handle) = self.prepare(&self.template, PLACEHOLDER, context);
         let wakes = Arc::<Wakes>::default();
         RunningSubrequest {
             attempt: Box::pin(tokio::task::unconstrained(subrequest.run())),
@@ -80,6 +98,28 @@ impl Launcher {
             wakes,
         }
     }
+
+    fn prepare(
+        &self,
+        template: &ServerSession,
+        body: Bytes,
+        context: impl Any + Send + Sync,
+    ) -> (PreparedSubrequest, SubrequestHandle) {
+        let context = Ctx::builder()
+            .body_mode(BodyMode::ExpectBody)
+            .user_ctx(Box::new(context));
+        let (subrequest, handle) = self.spawner.create_subrequest(template, context.build());
+        // The channel is new, so it has room.
+        _ = handle.tx.try_send(HttpTask::Body(Some(body), true));
+        (subrequest, handle)
+    }
+}
+
+/// A session that has read this head.
+async fn session_with(head: Vec<u8>) -> pingora::Result<ServerSession> {
+    let mut session = ServerSession::new_http1(Box::new(Cursor::new(head)));
+    session.read_request().await?;
+    Ok(session)
 }
 
 /// What a session was launched with, if it is a subrequest of that kind.

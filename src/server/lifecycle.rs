@@ -12,7 +12,9 @@ use super::notify;
 use super::signals::{Event, Signals};
 use super::sockets::{Socket, Sockets};
 use super::upgrade::old_process::UpgradePeer;
+use super::worker::LineSpreader;
 use crate::admin::{AdminServer, GatewayParts};
+use crate::batches::{Batches, Scheduler};
 use crate::config::Live;
 use crate::heap;
 use crate::ledger::Ledger;
@@ -35,6 +37,8 @@ pub struct RunningGateway {
     sockets: Sockets,
     config: Arc<Live>,
     service: Listeners,
+    /// Taken at the end, to wait until its results are saved.
+    scheduler: Option<Scheduler>,
     admin_closed: watch::Sender<bool>,
 }
 
@@ -57,12 +61,15 @@ impl RunningGateway {
         upstream: Arc<Upstream>,
         fleet: Option<Arc<FleetCoordinator>>,
     ) -> io::Result<Self> {
+        let port = sockets.address().port();
+        let batches = Batches::new(config.clone(), keys.clone(), admission.clone(), port);
         let gateway = Gateway::new(
             config.clone(),
             admission.clone(),
             keys.clone(),
             ledger.clone(),
             upstream,
+            batches.clone(),
         );
         let (admin_closed, closing) = watch::channel(false);
         if let Some(admin) = &sockets.admin {
@@ -86,7 +93,9 @@ impl RunningGateway {
             .map(Socket::listener)
             .collect::<io::Result<_>>()?;
         let service = Listeners::start(&gateway, listeners)?;
+        let lines = Box::new(LineSpreader::new(service.workers()));
         Ok(Self {
+            scheduler: Some(Scheduler::start(batches, lines)?),
             sockets,
             config,
             service,
@@ -139,7 +148,13 @@ impl RunningGateway {
                 break;
             }
         }
+        self.stop_batches();
         self.cut();
+        drop(self.scheduler.take());
+    }
+
+    fn stop_batches(&self) {
+        self.scheduler.iter().for_each(Scheduler::stop);
     }
 
     /// Fails `/readyz`, and returns the time at which the drain is to begin.
@@ -171,6 +186,7 @@ impl RunningGateway {
     }
 
     fn close(&mut self, is_patient: bool) -> Drain {
+        self.stop_batches();
         self.service.close();
         self.sockets.gateway.clear();
         let now = Instant::now();

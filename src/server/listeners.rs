@@ -56,6 +56,10 @@ impl Listeners {
         })
     }
 
+    pub fn workers(&self) -> Arc<[Arc<Worker>]> {
+        self.workers.clone()
+    }
+
     /// Takes no more connections, and has clients leave theirs after the next reply.
     pub fn close(&self) {
         self.stopped.send_replace(true);

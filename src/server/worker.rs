@@ -19,16 +19,23 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::Notify;
 
 use super::connection::{Connection, Handshake};
+use crate::batches::{Line, LineSender};
 use crate::config::Config;
 use crate::heap;
 use crate::providers::{ADDRESS_TRIES, with_each_config};
-use crate::proxy::{Gateway, Launcher, Phases, warm_all};
+use crate::proxy::{Gateway, Launcher, Phases, send_line, warm_all};
 
 /// With HTTP/2's default of 64 KiB, a prompt of a megabyte would take sixteen round trips.
 const H2_STREAM_WINDOW: u32 = 1 << 20;
 const H2_CONNECTION_WINDOW: u32 = 4 << 20;
 /// A client may put all of its long streams on one connection.
 const H2_STREAMS: u32 = 1024;
+
+/// Gives the lines of batches to the workers in turn.
+pub struct LineSpreader {
+    workers: Arc<[Arc<Worker>]>,
+    sent: AtomicUsize,
+}
 
 pub struct Worker {
     pub runtime: Handle,
@@ -140,6 +147,29 @@ impl Worker {
     /// Drops all that still runs.
     pub fn end(&self) {
         self.end.notify_one();
+    }
+}
+
+impl LineSpreader {
+    pub fn new(workers: Arc<[Arc<Worker>]>) -> Self {
+        Self {
+            workers,
+            sent: AtomicUsize::new(0),
+        }
+    }
+}
+
+impl LineSender for LineSpreader {
+    fn send(&self, line: Line) {
+        let turn = self
+            .sent
+            .fetch_add(1, Relaxed)
+            .checked_rem(self.workers.len());
+        if let Some(worker) = turn.and_then(|turn| self.workers.get(turn)) {
+            worker
+                .runtime
+                .spawn(send_line(worker.launcher.clone(), line));
+        }
     }
 }
 

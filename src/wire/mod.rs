@@ -36,6 +36,7 @@ pub use framing::{InflateError, Inflater, MAX_EVENT};
 #[cfg(feature = "internals")]
 pub use json::Tape;
 pub use json::Writer;
+pub use paths::unversioned;
 pub use query::{query_parameter, query_parameters};
 pub use quirks::{Quirks, Rule, ThinkingMode};
 pub use refusal::{Complaint, Diagnosis, Refused, Repair};

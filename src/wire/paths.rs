@@ -79,7 +79,7 @@ impl ClientEndpoint {
 }
 
 /// Base URLs get typed with and without `/v1`, and SDKs add their own.
-fn unversioned(path: &str) -> &str {
+pub fn unversioned(path: &str) -> &str {
     let mut path = path.trim_end_matches('/');
     while let Some(rest) = ["/v1", "/v1beta", "/v1alpha", "/"]
         .iter()

@@ -6,7 +6,7 @@ mod connecting;
 mod coordinators;
 mod gateway_keys;
 mod outages;
-mod valkey;
+pub mod valkey;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

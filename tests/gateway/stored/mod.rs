@@ -9,7 +9,7 @@ mod clock;
 #[cfg(target_os = "linux")]
 mod disk;
 #[cfg(target_os = "linux")]
-mod machine;
+pub mod machine;
 
 use std::collections::BTreeMap;
 use std::fs;
