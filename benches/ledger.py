@@ -1,7 +1,9 @@
-"""Times a keyweir binary's start-up, `usage` and dashboard queries on a very large ledger.
+"""Times a keyweir binary's start-up, totals and searches on a very large ledger.
 
-The binary makes the file. This script fills it with SQL, rows and sums alike, as sending that many
-requests would take hours on a debug build. It fails if the binary's totals aren't the rows' own.
+The binary makes the file. This script fills it with SQL, rows and basic sums alike, as sending that
+many requests would take hours on a debug build. The gateway then indexes the rows itself, as it
+does after an upgrade. The script fails if the binary's totals aren't the rows' own, if a search
+misses its row, or if an answer that has a goal takes longer.
 """
 
 import argparse
@@ -20,41 +22,52 @@ from pathlib import Path
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 RUNS = 5
-GOAL_MS = 1000
+GOAL_MS = 200
 
 CONFIG = """
 server = { listen = "127.0.0.1:0", admin_listen = "127.0.0.1:0", data_dir = "data" }
 ledger.retention = "forever"
 providers.unused = { base_url = "http://127.0.0.1:1", discovery = false }
 """
+GROUPINGS = ["client", "team", "user", "tag", "model", "key", "hour", "day", "month"]
+PAIRS = ["client,model", "client,key", "team,model", "user,tag", "day,client", "month,team"]
 COMMANDS = [
-    *(f"usage --by {by}" for by in ("client", "model", "key", "hour", "day", "month")),
+    *(f"usage --by {by}" for by in GROUPINGS + PAIRS),
     *(f"usage --by client --since {age}" for age in ("1h", "24h", "7d")),
+    "usage --by client,model --since 30d",
 ]
 QUERIES = [
     "/api/status",
     "/api/requests?limit=100",
-    "/api/usage?by=client&since=24h",
-    "/api/usage?by=model&since=30d",
+    "/api/report?by=client&since=24h",
+    "/api/report?by=model&since=30d",
+    "/api/report?by=client,model&since=30d",
     "/api/series?since=15m&step=10",
     "/api/series?since=24h&step=900",
     "/api/series?since=30d&step=21600",
 ]
+# No row matches these, so each reads every row of its period.
+MISSES = ["client=x", "team=x", "tag=x", "model=x", "key=x", "status=418", "provider_request_id=x"]
 
-# 100 clients, 7 purposes, and 3 providers with 11 models and 13 keys each. One request in 53 fails.
+# 100 clients in 10 teams with 3 users each, 7 purposes, 5 tags, and 3 providers with 11 models and
+# 13 keys each. One request in 53 fails. The oldest tenth has the random ids of schema 3.
 ROWS = """
 WITH RECURSIVE numbers(n) AS (SELECT :first UNION ALL SELECT n + 1 FROM numbers WHERE n < :last),
     calls AS (
         SELECT n, 'provider-' || (n % 3) AS provider, 'model-' || (n % 11) AS model,
-            'key-' || (n % 13) AS key, 200 + n * 7919 % 9000 AS ms, n % 53 > 0 AS good
+            'key-' || (n % 13) AS key, 200 + n * 7919 % 9000 AS ms, n % 53 > 0 AS good,
+            :origin + n * :millis / :rows AS time
         FROM numbers
     )
 INSERT INTO requests
-SELECT n, :origin + n * :millis / :rows, printf('req_%024x', n), 'client-' || (n % 100),
-    'purpose-' || (n % 7), 'main', provider, model, key, iif(good, 200, 502), 1,
+SELECT n, time, printf('req_%012x%012x', iif(n > :rows / 10, time - ms, abs(random() >> 16)), n),
+    'client-' || (n % 100), 'purpose-' || (n % 7), 'main', provider, model, key,
+    iif(good, 200, 502), 1,
     good * (ms + 500), good * ms / 2, 0, good * ms / 10, 0, good * ms * 3e-6, 0, 0, ms / 4, ms,
     NULL, json_array(json_object('provider', provider, 'model', model, 'key', key,
-        'verdict', iif(good, 'success', 'transient'), 'started_ms', 0, 'duration_ms', ms))
+        'verdict', iif(good, 'success', 'transient'), 'started_ms', 0, 'duration_ms', ms)),
+    'team-' || (n % 10), 'user-' || (n % 300), json_array('tag-' || (n % 17 % 5)), model,
+    printf('chatcmpl-%020x', n), NULL, 'config'
 FROM calls
 """
 NAMES = {
@@ -154,6 +167,44 @@ class Keyweir:
             pass
 
 
+def index(keyweir: Keyweir, db: sqlite3.Connection, rows: int) -> None:
+    """Waits for the running gateway to index every row."""
+    began = time.perf_counter()
+    while db.execute("SELECT last_row FROM indexed").fetchall() != [(rows,)]:
+        keyweir.get("/readyz")
+        time.sleep(1)
+    print(f"Indexing {rows:,} rows took {time.perf_counter() - began:.0f} s.", file=sys.stderr)
+
+
+def check_totals(keyweir: Keyweir, wanted: list[int]) -> None:
+    for by in ("client", "team", "client,model"):
+        usage = json.loads(keyweir.run(f"usage --by {by} --json"))
+        known = [row for row in usage if "(unknown)" not in row.values()]
+        found = [sum(row[name] for row in known) for name in ("requests", "input_tokens")]
+        if found != wanted:
+            sys.exit(f"usage --by {by} found {found} requests and tokens, not {wanted}")
+
+
+def measure_searches(keyweir: Keyweir, db: sqlite3.Connection, rows: int) -> list[float]:
+    """Gives the medians of the searches that have a goal."""
+
+    def find(query: str, count: int) -> None:
+        if len(json.loads(keyweir.get(f"/api/requests?{query}"))) != count:
+            sys.exit(f"{query} didn't find {count} rows")
+
+    medians = []
+    for name, row in (("a request id", rows // 2), ("a random id of schema 3", rows // 20)):
+        [(request_id,)] = db.execute("SELECT request_id FROM requests WHERE id = ?", [row])
+        medians.append(measure(f"Search for {name}", partial(find, f"id={request_id}", 1)))
+    medians.append(measure("Search for an unknown id", partial(find, f"id=req_{'0' * 24}", 0)))
+    for miss in MISSES:
+        query = f"{miss}&since=3d&until=2d"
+        medians.append(measure(f"`/api/requests?{query}`", partial(find, query, 0)))
+    for query, count in (("client=client-7", 100), ("client=x&since=30d", 0), ("client=x", 0)):
+        measure(f"`/api/requests?{query}`", partial(find, query, count))
+    return medians
+
+
 def measure(name: str, work: Callable[[], object]) -> float:
     times = []
     for _ in range(RUNS):
@@ -179,13 +230,12 @@ def main() -> None:
         tokens = fill(file, options.rows, options.days)
         measure(f"Start-up, {options.rows:,} rows", keyweir.start)
 
-        usage = json.loads(keyweir.run("usage --json"))
-        found = [sum(row[name] for row in usage) for name in ("requests", "input_tokens")]
-        if found != [options.rows, tokens]:
-            sys.exit(f"usage found {found} requests and tokens, not {[options.rows, tokens]}")
-        medians = [measure(f"`{it}`", partial(keyweir.run, it)) for it in COMMANDS]
-        with keyweir.serving():
+        with keyweir.serving(), closing(sqlite3.connect(file)) as db:
+            index(keyweir, db, options.rows)
+            check_totals(keyweir, [options.rows, tokens])
+            medians = [measure(f"`{it}`", partial(keyweir.run, it)) for it in COMMANDS]
             medians += [measure(f"`{it}`", partial(keyweir.get, it)) for it in QUERIES]
+            medians += measure_searches(keyweir, db, options.rows)
         print(f"\nThe file has {file.stat().st_size / options.rows:.0f} bytes for each row.")
     if max(medians) > GOAL_MS:
         sys.exit(f"an answer took more than {GOAL_MS} ms")

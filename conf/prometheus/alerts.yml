@@ -58,6 +58,12 @@ groups:
         annotations:
           summary: "{{ $labels.provider }} {{ $labels.key }} has {{ $value | humanizePercentage }} of its {{ $labels.unit }} left."
 
+      - alert: KeyweirUnpricedCalls
+        expr: sum by (provider, model) (increase(keyweir_unpriced_calls_total[1h])) > 0
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.provider }}/{{ $labels.model }} has no price, so spend leaves it out."
+
       - alert: KeyweirLedgerFailing
         expr: keyweir_ledger_failing == 1 or increase(keyweir_ledger_dropped_rows_total[10m]) > 0
         for: 1m

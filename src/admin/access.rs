@@ -20,6 +20,19 @@ struct SignIn {
     token: String,
 }
 
+struct AdminToken {
+    secret: String,
+    /// Of the file that holds it. Empty for the config's, whose changes come with a reload.
+    revision: String,
+}
+
+impl AdminToken {
+    /// What a session is tied to.
+    fn identity(&self) -> String {
+        format!("{}\n{}", self.secret, self.revision)
+    }
+}
+
 impl AdminServer {
     /// Turns away what a page on another site has made a browser send.
     pub(super) fn check_site(
@@ -79,15 +92,22 @@ impl AdminServer {
 
     /// The config's token, or else the one in `data_dir`, which guards changes while callers need
     /// keys. Without that, any user of the machine could make a key.
-    fn token(&self, config: &Config) -> Result<Option<String>, AdminReply> {
+    fn token(&self, config: &Config) -> Result<Option<AdminToken>, AdminReply> {
         if let Some(token) = &config.admin.token {
-            return Ok(Some(token.expose_secret().to_owned()));
+            return Ok(Some(AdminToken {
+                secret: token.expose_secret().to_owned(),
+                revision: String::new(),
+            }));
         }
         if self.gateway.keys.is_open() {
             return Ok(None);
         }
         let file = TokenFile::new(&config.server.data_dir);
-        file.read_or_create().map(Some).map_err(|error| {
+        let read = file.read_or_create().and_then(|secret| {
+            let revision = file.revision()?;
+            Ok(Some(AdminToken { secret, revision }))
+        });
+        read.map_err(|error| {
             let path = file.path().display();
             let problem = format!(
                 "changes need the admin token, and {path} can't be used ({error}); mend that, or \
@@ -98,7 +118,7 @@ impl AdminServer {
     }
 
     pub(super) fn is_signed_in(&self, request: &AdminRequest, config: &Config) -> bool {
-        let has_session = |token: String| self.check_cookie(request, &token, "").is_ok();
+        let has_session = |token: AdminToken| self.check_cookie(request, &token, "").is_ok();
         self.cookies(request).next().is_some()
             && self.token(config).ok().flatten().is_some_and(has_session)
     }
@@ -106,12 +126,12 @@ impl AdminServer {
     fn check_cookie(
         &self,
         request: &AdminRequest,
-        token: &str,
+        token: &AdminToken,
         problem: &str,
     ) -> Result<(), AdminReply> {
         match self
             .cookies(request)
-            .any(|id| self.sessions.has(&id, token, Instant::now()))
+            .any(|id| self.sessions.has(&id, &token.identity(), Instant::now()))
         {
             true => Ok(()),
             false => Err(unauthorized(format!("the admin token is {problem}: {HOW}"))),
@@ -130,13 +150,14 @@ impl AdminServer {
             )
         };
         judge(&request.json::<SignIn>().map_err(malformed)?.token, token)?;
-        let id = self.sessions.begin(token, Instant::now());
+        let id = self.sessions.begin(&token.identity(), Instant::now());
         let id = id.ok_or_else(|| AdminReply::error(500, "the system gave no random bytes"))?;
         Ok(self.set_cookie(request, &id, sessions::LIFE.as_secs()))
     }
 
     pub(super) fn sign_out(&self, request: &AdminRequest, config: &Config) -> AdminReply {
-        let token = self.token(config).ok().flatten().unwrap_or_default();
+        let token = self.token(config).ok().flatten();
+        let token = token.map(|it| it.identity()).unwrap_or_default();
         self.cookies(request)
             .for_each(|id| self.sessions.end(&id, &token));
         self.set_cookie(request, "", 0)
@@ -171,8 +192,8 @@ impl AdminServer {
 }
 
 /// Hashes are compared, so the time that it takes tells nothing of the token.
-fn judge(given: &str, token: &str) -> Result<(), AdminReply> {
-    match Sha256::digest(given.trim()) == Sha256::digest(token) {
+fn judge(given: &str, token: &AdminToken) -> Result<(), AdminReply> {
+    match Sha256::digest(given.trim()) == Sha256::digest(&token.secret) {
         true => Ok(()),
         false => Err(unauthorized("the admin token is wrong".into())),
     }

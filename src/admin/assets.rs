@@ -20,8 +20,14 @@ const FILES: &[(&str, &str)] = files![
     "page.css",
     "parts.css",
     "parts.js",
+    "period.js",
     "providers.js",
+    "request.js",
     "requests.js",
+    "tables.css",
+    "teams.js",
+    "terms.js",
+    "totals.js",
     "usage.js",
 ];
 

@@ -37,9 +37,10 @@ fn render(status: &GatewayStatus, heap_bytes: Option<u64>) -> Result<String> {
         .fleet
         .iter()
         .try_for_each(|fleet| gauges.of_fleet(fleet))?;
-    gauges.of_providers(&status.providers)?;
-    gauges.of_keys(&status.providers)?;
-    gauges.of_quotas(&status.providers)?;
+    let providers: Vec<_> = status.providers.iter().map(|it| &it.status).collect();
+    gauges.of_providers(&providers)?;
+    gauges.of_keys(&providers)?;
+    gauges.of_quotas(&providers)?;
     TextEncoder::new().encode_to_string(&gauges.0.gather())
 }
 
@@ -122,7 +123,7 @@ impl Gauges {
         })
     }
 
-    fn of_providers(&self, providers: &[ProviderStatus]) -> Result<()> {
+    fn of_providers(&self, providers: &[&ProviderStatus]) -> Result<()> {
         let add = |name, help| self.add(name, help, &["provider"]);
         let calls = add(
             "provider_calls_in_flight",
@@ -154,7 +155,7 @@ impl Gauges {
         Ok(())
     }
 
-    fn of_keys(&self, providers: &[ProviderStatus]) -> Result<()> {
+    fn of_keys(&self, providers: &[&ProviderStatus]) -> Result<()> {
         let state = self.add(
             "key_state",
             "1 for its state.",
@@ -182,7 +183,7 @@ impl Gauges {
         Ok(())
     }
 
-    fn of_quotas(&self, providers: &[ProviderStatus]) -> Result<()> {
+    fn of_quotas(&self, providers: &[&ProviderStatus]) -> Result<()> {
         let remaining = self.add("quota_remaining", "What is left of a limit.", QUOTA_LABELS)?;
         let limit = self.add("quota_limit", "The size of a limit.", QUOTA_LABELS)?;
         for ProviderStatus {

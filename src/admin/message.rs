@@ -1,6 +1,7 @@
 //! A request that has been read whole, and a reply to it.
 
 use std::fmt::Display;
+use std::str::FromStr;
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -58,6 +59,20 @@ impl AdminRequest {
         let given = query_parameter(self.head.uri.query(), name);
         parse(given.as_deref().unwrap_or(default))
             .map_err(|error| AdminReply::error(400, format!("{name}: {error}")))
+    }
+
+    /// A parameter of the query that has no default.
+    pub fn optional<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, AdminReply> {
+        let given = query_parameter(self.head.uri.query(), name);
+        given
+            .map(|_| self.parameter(name, "", str::parse))
+            .transpose()
+    }
+
+    /// A parameter that holds a name. Here a plus is a space, as in a form; in a time it is a sign.
+    pub fn name(&self, parameter: &str) -> Option<String> {
+        let mut all = form_urlencoded::parse(self.head.uri.query()?.as_bytes());
+        all.find_map(|(key, value)| (key == parameter).then(|| value.into_owned()))
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, AdminReply> {

@@ -10,6 +10,7 @@ mod gauges;
 mod learned;
 mod listener;
 mod message;
+mod outages;
 mod queries;
 mod sessions;
 mod status;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 
 pub use learned::RuleStatus;
 use message::{AdminReply, AdminRequest, AdminResult};
+pub use outages::{Outage, ProviderSummary};
 use sessions::Sessions;
 pub use status::GatewayStatus;
 pub use token_file::TokenFile;
@@ -50,16 +52,16 @@ pub struct AdminServer {
     gateway: GatewayParts,
     address: SocketAddr,
     started: Time,
-    sessions: Sessions,
+    sessions: Arc<Sessions>,
 }
 
 impl AdminServer {
     pub fn new(gateway: GatewayParts, address: SocketAddr) -> Self {
         Self {
             started: gateway.admission.now(),
+            sessions: Sessions::following(&gateway.config),
             gateway,
             address,
-            sessions: Sessions::default(),
         }
     }
 
@@ -78,8 +80,7 @@ impl AdminServer {
             method => method,
         };
         let path = request.head.uri.path();
-        let with_parameters = |known| request.check_parameters(known).map(|()| request);
-        let plain = || with_parameters(&[]);
+        let plain = || request.check_parameters(&[]).map(|()| request);
         // What it takes to sign in is open to all.
         match (method, path, assets::get(path)) {
             ("GET", _, Some(file)) => return Ok(file),
@@ -102,9 +103,10 @@ impl AdminServer {
                     ..self.status(config)
                 }))
             }
-            ("GET", "/api/usage") => self.usage(with_parameters(&["by", "since"])?),
-            ("GET", "/api/series") => self.series(with_parameters(&["since", "step"])?),
-            ("GET", "/api/requests") => self.recent(with_parameters(&["limit"])?),
+            ("GET", "/api/usage") => self.usage(request),
+            ("GET", "/api/report") => self.report(request, config),
+            ("GET", "/api/series") => self.series(request),
+            ("GET", "/api/requests") => self.search(request),
             _ if path.starts_with("/api/keys") || path.starts_with("/api/teams") => {
                 self.route_clients(method, path, plain()?)
             }

@@ -1,13 +1,17 @@
 //! The cookies that the dashboard has traded the admin token for.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
 use ring::rand::{SystemRandom, generate};
+use secrecy::ExposeSecret;
 use sha2::{Digest, Sha256};
+
+use crate::config::{Config, Live};
 
 pub const LIFE: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// One more ends the oldest.
@@ -18,6 +22,24 @@ const MOST: usize = 256;
 pub struct Sessions(Mutex<VecDeque<([u8; 32], Instant)>>);
 
 impl Sessions {
+    /// A reload that changes the token ends them for good, even if a later one changes it back.
+    pub fn following(config: &Live) -> Arc<Self> {
+        let digest = |config: &Config| {
+            let token = config.admin.token.as_ref();
+            token.map(|token| Sha256::digest(token.expose_secret()))
+        };
+        let sessions = Arc::new(Self::default());
+        let followed = sessions.clone();
+        let last = Mutex::new(digest(&config.current()));
+        config.on_reload(move |config| {
+            let current = digest(config);
+            if std::mem::replace(&mut *last.lock(), current) != current {
+                followed.0.lock().clear();
+            }
+        });
+        sessions
+    }
+
     /// Gives the new session's id, unless the system has no randomness to give.
     pub fn begin(&self, token: &str, now: Instant) -> Option<String> {
         let id = URL_SAFE_NO_PAD.encode(generate::<[u8; 32]>(&SystemRandom::new()).ok()?.expose());

@@ -1,5 +1,6 @@
 //! How the whole gateway stands: `/api/status`.
 
+use std::cmp::Reverse;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -7,9 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::AdminServer;
 use super::learned::{self, RuleStatus};
-use crate::config::{Config, ReloadLog};
+use super::outages::ProviderSummary;
+use crate::config::{Class, Config, ReloadLog};
 use crate::ledger::LedgerHealth;
-use crate::limits::{ProviderStatus, QueueStatus, Time};
+use crate::limits::{QueueStatus, Time};
 use crate::routing::describe;
 use crate::sharing::Membership;
 
@@ -28,7 +30,10 @@ pub struct GatewayStatus {
     pub queued: usize,
     /// A request that would take any of several targets is in the line of each.
     pub queue: Vec<QueueSummary>,
-    pub providers: Vec<ProviderStatus>,
+    /// Each waiting request once, under the limit that holds it. That may be its client's own.
+    #[serde(default)]
+    pub waits: Vec<WaitSummary>,
+    pub providers: Vec<ProviderSummary>,
     /// What providers' refusals have taught.
     #[serde(default)]
     pub learned: Vec<RuleStatus>,
@@ -47,6 +52,16 @@ pub struct QueueSummary {
     /// What the first of them waits for, as the rest of a sentence about the model.
     pub reason: String,
     pub next_in_ms: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WaitSummary {
+    pub client: Arc<str>,
+    pub class: Class,
+    /// As in a row's `waited_for`, like `scope`.
+    pub limit: String,
+    pub scope: String,
+    pub waiting: usize,
 }
 
 impl AdminServer {
@@ -82,12 +97,29 @@ impl AdminServer {
             in_flight: (self.gateway.in_flight)(),
             queued: admission.waiting(),
             queue: queue.collect(),
-            providers,
+            waits: self.waits(),
+            providers: providers.into_iter().map(Into::into).collect(),
             learned: learned::list(config, std::time::UNIX_EPOCH + now.unix()),
             fleet,
             reloads: self.gateway.config.reload_log(),
             warnings: config.warnings.iter().cloned().chain(troubles).collect(),
         }
+    }
+
+    /// From the most requests.
+    fn waits(&self) -> Vec<WaitSummary> {
+        let counts = self.gateway.admission.waits().into_iter();
+        let mut waits: Vec<_> = counts
+            .map(|count| WaitSummary {
+                client: count.party.client,
+                class: count.party.class,
+                limit: count.reason.limit.into(),
+                scope: count.reason.scope(),
+                waiting: count.waiting,
+            })
+            .collect();
+        waits.sort_by_key(|it| (Reverse(it.waiting), it.client.clone(), it.scope.clone()));
+        waits
     }
 }
 

@@ -3,6 +3,7 @@
 //! It is read afresh for each use, so deleting the file replaces the token.
 
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use ring::rand::{SystemRandom, generate};
@@ -33,6 +34,17 @@ impl TokenFile {
             return Err(io::Error::other(problem));
         }
         Ok(token.to_owned())
+    }
+
+    /// Differs once the file has been written or replaced, even with what it held before.
+    pub fn revision(&self) -> io::Result<String> {
+        let file = self.0.metadata()?;
+        Ok(format!(
+            "{} {}.{}",
+            file.ino(),
+            file.ctime(),
+            file.ctime_nsec()
+        ))
     }
 
     pub fn read_or_create(&self) -> io::Result<String> {

@@ -1,8 +1,8 @@
 //! `keyweir requests`.
 
 use super::table::{align, dollars, printable};
-use super::usage::PeriodArgs;
-use super::{CommandResult, locate, say};
+use super::usage::{PeriodArgs, find_ledger};
+use super::{CommandResult, say};
 use crate::config::Source;
 use crate::ledger::{Cursor, Filters, LedgerReader, MOST_ROWS, Row, Search, format_time};
 use crate::limits::{Clock, SystemClock};
@@ -31,7 +31,7 @@ pub fn requests(args: RequestsArgs, source: Source) -> CommandResult {
         before: args.before,
         limit: args.limit.into(),
     };
-    let data_dir = locate::leniently(source)?.data_dir;
+    let data_dir = find_ledger(source, search.period)?;
     let page = LedgerReader::new(&data_dir).search(&search)?;
     let folder = data_dir.display();
     match (&page.rows[..], &search.filters.id) {

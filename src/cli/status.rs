@@ -4,8 +4,9 @@
 use secrecy::ExposeSecret;
 
 use super::admin_api::AdminApi;
+use super::table::printable;
 use super::{CommandResult, locate, say};
-use crate::admin::{GatewayStatus, RuleStatus, TokenFile};
+use crate::admin::{GatewayStatus, Outage, ProviderSummary, RuleStatus, TokenFile};
 use crate::config::Source;
 use crate::limits::{Headroom, Hold, Measure, ScopeStatus};
 
@@ -72,18 +73,27 @@ fn report(status: &GatewayStatus) -> Vec<String> {
             .iter()
             .map(|warning| format!("Warning: {warning}")),
     );
-    let names = status.providers.iter().flat_map(|provider| {
-        provider
-            .keys
-            .iter()
-            .map(|key| key.name.len() + 2)
-            .chain([provider.standing.name.len()])
-    });
+    let names = status
+        .providers
+        .iter()
+        .map(|it| &it.status)
+        .flat_map(|provider| {
+            provider
+                .keys
+                .iter()
+                .map(|key| key.name.len() + 2)
+                .chain([provider.standing.name.len()])
+        });
     let width = names.max().unwrap_or(0);
-    for provider in &status.providers {
+    for ProviderSummary { status, outages } in &status.providers {
         lines.push(String::new());
-        lines.extend(rows("", &provider.standing, width));
-        lines.extend(provider.keys.iter().flat_map(|key| rows("  ", key, width)));
+        lines.extend(rows("", &status.standing, outages, width));
+        lines.extend(
+            status
+                .keys
+                .iter()
+                .flat_map(|key| rows("  ", key, &[], width)),
+        );
     }
     for line in &status.queue {
         let target = format!("{}/{}", line.provider, line.model.escape_debug());
@@ -91,6 +101,15 @@ fn report(status: &GatewayStatus) -> Vec<String> {
             "\n{} waiting: {target} {}",
             line.waiting, line.reason
         ));
+    }
+    if !status.waits.is_empty() {
+        lines.push(String::new());
+    }
+    for wait in &status.waits {
+        lines.push(printable(&format!(
+            "{} waiting from {}: {} of {}",
+            wait.waiting, wait.client, wait.limit, wait.scope
+        )));
     }
     lines.extend(learned_rules(&status.learned));
     lines
@@ -118,14 +137,14 @@ fn learned_rules(learned: &[RuleStatus]) -> Vec<String> {
     lines
 }
 
-/// The name and the state, and beside them one line for each hold and limit.
-fn rows(indent: &str, standing: &ScopeStatus, width: usize) -> Vec<String> {
+/// The name and the state, and beside them one line for each outage, hold and limit.
+fn rows(indent: &str, standing: &ScopeStatus, outages: &[Outage], width: usize) -> Vec<String> {
     let name = format!("{indent}{}", standing.name);
     let first = format!("{name:width$}  {:7}", standing.state.name());
-    let notes = standing
-        .holds
+    let notes = outages
         .iter()
-        .map(hold)
+        .map(outage)
+        .chain(standing.holds.iter().map(hold))
         .chain(standing.limits.iter().map(headroom));
     let starts = [first.as_str()].into_iter().chain(std::iter::repeat(""));
     let row = |(start, note)| format!("{start:0$}  {note}", first.len());
@@ -137,13 +156,24 @@ fn rows(indent: &str, standing: &ScopeStatus, width: usize) -> Vec<String> {
     }
 }
 
+fn outage(outage: &Outage) -> String {
+    let end = outage
+        .ends_in_ms
+        .map_or("until it and a key are switched on".into(), comeback);
+    format!("can't serve{}, {end}", for_model(outage.model.as_deref()))
+}
+
 fn hold(hold: &Hold) -> String {
     let cause = hold.cause.name().replace('_', " ");
-    let end = match hold.ends_in_ms {
+    let model = for_model(hold.model.as_deref());
+    format!("{cause}{model}, {}", comeback(hold.ends_in_ms))
+}
+
+fn comeback(ends_in_ms: u64) -> String {
+    match ends_in_ms {
         0 => "the next request tests it".into(),
         ms => format!("back in {}", span(ms)),
-    };
-    format!("{cause}{}, {end}", for_model(hold.model.as_deref()))
+    }
 }
 
 fn headroom(headroom: &Headroom) -> String {

@@ -1,14 +1,16 @@
 //! `keyweir usage`.
 
 use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::table::{align, dollars};
-use super::{CommandResult, locate, say};
+use super::table::{align, dollars, printable};
+use super::{CommandResult, locate, say, warn};
 use crate::config::Source;
 use crate::ledger::{By, ExportFormat, Grouping, LedgerReader, Period, Report, Totals};
 use crate::limits::{Clock, SystemClock, Time};
+use crate::sharing::missing_ledgers;
 
 #[derive(Args)]
 pub struct UsageArgs {
@@ -58,7 +60,7 @@ enum Export {
 pub fn usage(args: UsageArgs, source: Source) -> CommandResult {
     let now = SystemClock::new().now();
     let period = args.period.resolve(now)?;
-    let data_dir = locate::leniently(source)?.data_dir;
+    let data_dir = find_ledger(source, period)?;
     let history = LedgerReader::new(&data_dir);
     if let Some(Export::Export { format }) = args.export {
         let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
@@ -78,6 +80,17 @@ pub fn usage(args: UsageArgs, source: Source) -> CommandResult {
         say(table(&report));
     }
     Ok(())
+}
+
+/// The data folder. Warns if other gateways of a fleet have a part of the period's requests.
+pub fn find_ledger(source: Source, period: Period) -> CommandResult<PathBuf> {
+    let located = locate::leniently(source)?;
+    let in_fleet = located.config.is_some_and(|config| config.fleet.is_some());
+    let since = period.since.unwrap_or_default();
+    if let Some(missing) = missing_ledgers(&located.data_dir, in_fleet, since) {
+        warn(printable(&missing.to_string()));
+    }
+    Ok(located.data_dir)
 }
 
 /// A pipe that is closed early, as by `head`, is no failure.

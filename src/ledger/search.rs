@@ -49,6 +49,12 @@ pub struct Filters {
     /// A status such as 429, a class such as 5xx, or `error`
     #[arg(long)]
     pub status: Option<StatusFilter>,
+    /// Only requests that took more than one attempt
+    #[arg(long)]
+    pub retried: bool,
+    /// Only requests that waited for room
+    #[arg(long)]
+    pub queued: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -186,7 +192,7 @@ impl Search {
 impl Filters {
     /// The conditions, each after an `AND`, and the values of their parameters.
     fn to_sql(&self) -> (String, Vec<&str>) {
-        // `instr` spares most rows the parsing of their JSON.
+        // `attempts > 1` and `instr` spare most rows the parsing of their JSON.
         let by_text = [
             (&self.id, "request_id = ?"),
             (
@@ -227,6 +233,12 @@ impl Filters {
                 format!(" AND status BETWEEN {} AND {}", range.start(), range.end())
             }
         };
+        if self.retried {
+            conditions += " AND attempts > 1";
+        }
+        if self.queued {
+            conditions += " AND queued_ms > 0";
+        }
         (conditions, values)
     }
 }

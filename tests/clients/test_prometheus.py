@@ -55,10 +55,13 @@ def gateway(
         server.admin_token = "{TOKEN}"
         {upstream.config()}
         key_limits.rpd = 50
-        models."*".price = {{ input = 100, output = 300 }}
+        models."a*".price = {{ input = 100, output = 300 }}
     """
-    upstream.script += [Reply(Answer("Hello"), "end", 1000, 500), RateLimit(3000)]
+    hello = Reply(Answer("Hello"), "end", 1000, 500)
+    upstream.script += [hello, hello, RateLimit(3000)]
     with Gateway(tmp_path, config) as gateway:
+        unpriced = Prompt("scripted/unpriced", True, 300, "Be brief.", [])
+        wire.client(gateway.url, CLIENT_KEY, unpriced).ask("Hello?")
         prompt = Prompt(f"scripted/{MODEL}", True, 300, "Be brief.", [])
         sdk = wire.client(gateway.url, CLIENT_KEY, prompt)
         sdk.ask("Hello?")
@@ -125,6 +128,8 @@ def test_prometheus_gets_the_figures_and_raises_an_alert(query: Query) -> None:
     assert float(spend["value"][1]) == pytest.approx(0.25)
     tokens = {it["metric"]["kind"]: it["value"][1] for it in query("keyweir_tokens_total")}
     assert tokens == {"input": "1000", "output": "500"}
+    [unpriced] = query("keyweir_unpriced_calls_total")
+    assert unpriced["metric"]["model"] == "unpriced"
     verdicts = {it["metric"]["verdict"]: it["value"][1] for it in query("keyweir_attempts_total")}
     assert verdicts == {"success": "1", "rate_limited": "1"}
 

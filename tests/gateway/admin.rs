@@ -215,7 +215,7 @@ fn bad_input_gets_an_error_that_names_it() {
             400,
             r#"sinse\"; this route takes: by, since"#,
         ),
-        (gateway.admin("/api/requests?failed"), 400, "takes: limit"),
+        (gateway.admin("/api/requests?failed"), 400, "takes: id, "),
         (
             gateway.admin("/api/series?by=key"),
             400,

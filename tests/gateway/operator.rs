@@ -361,3 +361,32 @@ fn status_shows_a_learned_rule_as_the_lines_that_pin_it_until_it_is_forgotten() 
     assert_lacks(&command(&["status"]).unwrap(), "seed");
     assert_eq!(attempts(&gateway), 2);
 }
+
+#[test]
+fn a_provider_is_not_ready_when_none_of_its_keys_is() {
+    let provider = Provider::start(Chat, [Script::rate_limit("600")]);
+    let setup = Setup::new(&[&provider]).with(TWO_KEYS);
+    let gateway = setup.with("timeouts.queue = '0s'").start();
+    assert_eq!(status(&gateway)["providers"][0]["outages"], json!([]));
+    gateway.ask(Chat).send().error(429);
+    assert_contains(
+        &command(&gateway, &Setup::bare()).unwrap(),
+        "a      resting  can't serve (model-a), back in ",
+    );
+    assert_gauges(
+        &gateway,
+        &[r#"provider_state{provider="a",state="ready"} 0"#],
+    );
+
+    act(&gateway, "clear", json!({"provider": "a", "key": "two"}));
+    assert_eq!(status(&gateway)["providers"][0]["state"], "ready");
+    act(
+        &gateway,
+        "switch",
+        json!({"provider": "a", "key": "two", "on": false}),
+    );
+    assert_eq!(
+        status(&gateway)["providers"][0]["outages"][0]["model"],
+        "model-a"
+    );
+}

@@ -36,32 +36,54 @@ function isShown(child) {
 }
 
 /**
+ * If the focused element has to go, the focus passes to the nearest that held it and remains, so
+ * that the Tab key goes on from there.
  * @param {Element} parent
  * @param {Child[]} children
  */
 export function render(parent, children) {
+  const focused = document.activeElement;
+  const holders = [];
+  for (let it = focused?.parentElement; it && parent.contains(it); it = it.parentElement) {
+    holders.push(it);
+  }
+  updateChildren(parent, children.filter(isShown));
+  const heir = !focused?.isConnected && holders.find((it) => it.isConnected);
+  if (!heir) return;
+  heir.tabIndex = -1;
+  heir.focus({ preventScroll: true });
+}
+
+/**
+ * @param {Element} parent
+ * @param {(Spec | string)[]} children
+ */
+function updateChildren(parent, children) {
   const old = [...parent.childNodes];
-  const named = new Map(old.filter(hasId).map((node) => [node.id, node]));
-  const unnamed = old.filter((node) => !hasId(node));
-  const nodes = children.filter(isShown).map((child) => {
-    const id = typeof child === "string" ? undefined : child.attributes.id;
-    return update(id ? named.get(String(id)) : unnamed.shift(), child);
-  });
+  const byKind = Map.groupBy(old, (node) => kinds.get(node));
+  const nodes = children.map((child) => update(byKind.get(kindOf(child))?.shift(), child));
   const kept = new Set(nodes);
   for (const node of old) if (!kept.has(node)) node.remove();
+  // Moving an element takes the focus from it, so the others are moved around that one.
   let next = parent.firstChild;
   for (const node of nodes) {
-    if (node === next) next = next.nextSibling;
+    if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
     else parent.insertBefore(node, next);
   }
 }
 
+/** @type {WeakMap<Node, string>} */
+const kinds = new WeakMap();
+
 /**
- * @param {ChildNode} node
- * @returns {node is Element}
+ * A node is used again only for a child of its kind, so one that appears shifts no other's place.
+ * @param {Spec | string} child
  */
-function hasId(node) {
-  return node instanceof Element && node.id !== "";
+function kindOf(child) {
+  if (typeof child === "string") return "";
+  const { id, class: classes, name } = child.attributes;
+  if (child.tag === "option") return `option ${child.attributes.value}`;
+  return `${child.tag} ${id ?? name ?? String(classes).split(" ")[0]}`;
 }
 
 /**
@@ -71,13 +93,15 @@ function hasId(node) {
  */
 function update(node, child) {
   if (typeof child === "string") {
-    if (!(node instanceof Text)) return new Text(child);
-    if (node.data !== child) node.data = child;
-    return node;
+    const text = node instanceof Text ? node : new Text();
+    if (text.data !== child) text.data = child;
+    kinds.set(text, kindOf(child));
+    return text;
   }
-  const element = node instanceof Element && node.localName === child.tag ? node : make(child.tag);
+  const element = node instanceof Element ? node : make(child.tag);
+  kinds.set(element, kindOf(child));
+  updateChildren(element, child.children);
   setAttributes(element, child.attributes);
-  render(element, child.children);
   return element;
 }
 
@@ -101,10 +125,29 @@ function setAttributes(element, attributes) {
     const value = attributes[name];
     if (value === before[name]) continue;
     if (name.startsWith("on")) Reflect.set(element, name, value ?? null);
+    // As an attribute, a value would no longer show once something has been typed or chosen.
+    else if (name === "value" && isField(element)) setValue(element, String(value ?? ""));
     else if (value === null || value === undefined) element.removeAttribute(name);
     else element.setAttribute(name, String(value));
   }
   given.set(element, attributes);
+}
+
+/**
+ * @param {Element} element
+ * @returns {element is HTMLInputElement | HTMLSelectElement}
+ */
+function isField(element) {
+  return element instanceof HTMLInputElement || element instanceof HTMLSelectElement;
+}
+
+/**
+ * Setting the value that a field has would move its caret.
+ * @param {HTMLInputElement | HTMLSelectElement} field
+ * @param {string} value
+ */
+function setValue(field, value) {
+  if (field.value !== value) field.value = value;
 }
 
 /**

@@ -17,7 +17,7 @@ export function counted(amount, noun) {
 }
 
 /**
- * Less than a dollar keeps its first digits, since one request often costs less than a cent.
+ * A few cents keep their first digits, since one request often costs less than a cent.
  * @param {number | null} usd
  */
 export function money(usd) {
@@ -27,6 +27,14 @@ export function money(usd) {
       ? { maximumSignificantDigits: 2 }
       : { minimumFractionDigits: 2, maximumFractionDigits: 2 };
   return `$${usd.toLocaleString("en", digits)}`;
+}
+
+/**
+ * What a request or some totals cost. Tokens without a price must not read as free.
+ * @param {import("./types.js").Used} used
+ */
+export function cost({ cost_usd, input_tokens, output_tokens }) {
+  return cost_usd === null && input_tokens + output_tokens > 0 ? "Unpriced" : money(cost_usd);
 }
 
 /** @param {number | null} ms */
@@ -54,15 +62,28 @@ export function clock(time) {
   return new Date(time).toLocaleTimeString(undefined, { hourCycle: "h23" });
 }
 
-/** @param {string | number} time */
+/**
+ * In the browser's zone, and with the year unless it is this one.
+ * @param {string | number} time
+ */
 export function date(time) {
+  const isThisYear = new Date(time).getFullYear() === new Date().getFullYear();
   return new Date(time).toLocaleString(undefined, {
+    year: isThisYear ? undefined : "numeric",
     month: "short",
     day: "numeric",
     hour: "2-digit",
     minute: "2-digit",
     hourCycle: "h23",
   });
+}
+
+/**
+ * `2026-03-01 09:00:00 UTC`, as `keyweir usage` has it.
+ * @param {string} time
+ */
+export function utc(time) {
+  return `${time.slice(0, 10)} ${time.slice(11, 19)} UTC`;
 }
 
 /**

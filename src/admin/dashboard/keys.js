@@ -1,33 +1,74 @@
-// The Gateway keys view: who may call, making a key, and revoking one.
+// The Gateway keys view: who may call, and making, changing, rotating and revoking a key.
 
-/** @import { GatewayKey, Page, View } from "./types.js" */
+/** @import { GatewayKey, Page, Team, View } from "./types.js" */
 /** @import { Column } from "./parts.js" */
-import { call, explain } from "./api.js";
+/** @import { Values } from "./terms.js" */
+import { call } from "./api.js";
 import { h } from "./dom.js";
-import { date, money, words } from "./format.js";
-import { badge, bar, button, card, empty, heading, muted, table } from "./parts.js";
+import { date, words } from "./format.js";
+import {
+  badge,
+  button,
+  card,
+  empty,
+  field,
+  heading,
+  matches,
+  menu,
+  muted,
+  table,
+  withValue,
+} from "./parts.js";
+import {
+  ChangeForm,
+  changedTerms,
+  RowEditor,
+  refusal,
+  TERM_COLUMNS,
+  termFields,
+  termValues,
+} from "./terms.js";
 
-const PERIODS = { month: "a month", week: "a week", day: "a day", total: "in total" };
 const TONES = /** @type {const} */ ({ active: "good", expired: "warn", revoked: "plain" });
+const OVERLAPS = { "1h": "For an hour", "24h": "For a day", "7d": "For a week", "": "No longer" };
+/** With more keys than this, the list has a filter. */
+const FEW_KEYS = 10;
 
-/** The key just made, until it is put away. */
+/** The secret just made, until it is put away. */
 let made = /** @type {{secret: string, key: GatewayKey, copied?: boolean} | null} */ (null);
-let problem = "";
+let filter = "";
+const creation = new ChangeForm();
+const editor = new RowEditor();
 
 /** @type {View} */
 export async function keys(page) {
-  /** @type {GatewayKey[]} */
-  const all = await call("GET", "keys");
-  const rows = all.toSorted((a, b) => Number(b.state === "active") - Number(a.state === "active"));
+  /** @type {[GatewayKey[], Team[]]} */
+  const [all, teams] = await Promise.all([call("GET", "keys"), call("GET", "teams")]);
+  all.sort((a, b) => Number(b.state === "active") - Number(a.state === "active"));
+  const setFilter = withValue((value) => {
+    filter = value;
+    page.redraw();
+  });
   return (status) => [
     heading("Gateway keys"),
     secret(page),
-    h("div", { id: "new-key" }, card("New key", null, form(page))),
+    h("div", { id: "new-key" }, card("New key", null, creationForm(page, teams))),
     card(
       "Keys",
       muted(status.keys_required ? "Every caller needs one" : "Callers need none"),
-      rows.length > 0
-        ? table(columns(page), rows, (key) => `client-${key.name}/${key.last_four}`)
+      (all.length > FEW_KEYS || filter) &&
+        h(
+          "div.fields",
+          {},
+          field("Filter by name or team", { type: "search", value: filter, oninput: setFilter }),
+        ),
+      all.length > 0
+        ? table(
+            columns(page),
+            all.filter((key) => matches(`${key.name} ${key.team ?? ""}`, filter)),
+            (key) => `client-${key.name}/${key.revoked ? key.last_four : ""}`,
+            (key) => canChange(key) && (changeForm(key, page, teams) ?? rotationForm(key, page)),
+          )
         : empty(
             "Give each person or program a key, to see what it spends and to cut it off. ",
             !status.keys_required && "Once one has been made, callers without a key are refused.",
@@ -42,15 +83,18 @@ export async function keys(page) {
  */
 function columns(page) {
   return [
-    ["Name", (key) => [h("strong", {}, key.name), h("p.muted", {}, ending(key))]],
-    ["State", (key) => badge(TONES[key.state], words(key.state))],
-    ["Spent", spent],
-    ["Models", (key) => key.models?.join(", ") ?? muted("All"), "wide"],
-    ["Limits", (key) => limits(key) || muted("None"), "wide"],
-    ["Last used", (key) => (key.last_used ? date(key.last_used) : muted("Never")), "wide"],
-    ["Expires", (key) => (key.expires ? date(key.expires) : muted("Never")), "wide"],
-    ["", (key) => revoker(key, page), "number"],
+    ["Name", (key) => [h("strong", {}, key.name), h("p.muted", {}, ending(key))], "name"],
+    ["State", state, "whole-line"],
+    ["Team and class", (key) => [key.team ?? muted("No team"), h("p.muted", {}, key.class)]],
+    ...TERM_COLUMNS,
+    ["Expires", (key) => (key.expires ? date(key.expires) : muted("Never"))],
+    ["", (key) => canChange(key) && actions(key, page), "whole-line"],
   ];
+}
+
+/** @param {GatewayKey} key */
+function canChange(key) {
+  return key.source !== "config" && key.state !== "revoked";
 }
 
 /** @param {GatewayKey} key */
@@ -59,34 +103,33 @@ function ending(key) {
 }
 
 /** @param {GatewayKey} key */
-function spent({ spent_usd, budget }) {
-  if (!budget) return [money(spent_usd), h("p.muted", {}, "this month")];
-  const share = budget.usd > 0 ? spent_usd / budget.usd : 1;
+function state(key) {
+  const refused = key.state === "active" ? refusal(key) : null;
   return [
-    money(spent_usd),
-    h("p.muted", {}, ` of ${money(budget.usd)} ${PERIODS[budget.per]}`),
-    bar(share < 0.85 ? "accent" : "warn", share),
+    ...(refused ?? [badge(TONES[key.state], words(key.state))]),
+    key.overlap_ends && h("p.muted", {}, `The old secret works until ${date(key.overlap_ends)}`),
   ];
-}
-
-/** @param {GatewayKey} key */
-function limits(key) {
-  const set = Object.entries(key.limits).filter(([, value]) => value !== null);
-  return set.map(([name, value]) => `${name} ${value}`).join(", ");
 }
 
 /**
  * @param {GatewayKey} key
  * @param {Page} page
  */
-function revoker({ name, source, state }, page) {
-  if (source === "config" || state === "revoked") return null;
+function actions(key, page) {
+  const { name } = key;
   const revoke = async () => {
     if (!confirm(`Revoke the key "${name}"? It stops working at once, and for good.`)) return;
     if (made?.key.name === name) made = null;
     await page.act("keys/revoke", { name });
   };
-  return button("Revoke", revoke, { "aria-label": `Revoke ${name}` });
+  const values = { ...termValues(key), team: key.team ?? "", expires: key.expires ?? "" };
+  return h(
+    "div.actions",
+    {},
+    editor.opener(page, "Change", name, values),
+    editor.opener(page, "Rotate", name, {}),
+    button("Revoke", revoke, { "aria-label": `Revoke ${name}` }),
+  );
 }
 
 /** @param {Page} page */
@@ -116,74 +159,65 @@ function secret(page) {
   );
 }
 
-/** @param {Page} page */
-function form(page) {
-  const periods = Object.entries(PERIODS).map(([value, text]) => h("option", { value }, text));
-  const count = { type: "number", min: 1, placeholder: "No limit" };
-  return h(
-    "form.stack",
-    { onsubmit: (/** @type {SubmitEvent} */ event) => create(event, page), autocomplete: "off" },
-    h(
-      "div.fields",
-      {},
-      field("Name", { name: "name", required: true, maxlength: 128, placeholder: "ci" }),
-      field("Models", { name: "models", placeholder: "All, or: groq/*" }),
-      field("Expires", { name: "expires", placeholder: "Never, or: 30d" }),
-      field("Requests / minute", { name: "rpm", ...count }),
-      field("Requests / hour", { name: "rph", ...count }),
-      field("Tokens / minute", { name: "tpm", ...count }),
-      field("Budget in USD", { name: "usd", ...count, min: 0, step: "any" }),
-      h("label", {}, "Budget period", h("select", { name: "per" }, periods)),
-    ),
-    h(
-      "div.row",
-      {},
-      h("button.primary", { type: "submit" }, "Create key"),
-      h("p.problem", { role: "alert" }, problem),
-    ),
+/**
+ * @param {Values} values
+ * @param {Team[]} teams
+ */
+function keyFields(values, teams) {
+  // A team that has left the config stays on offer, or saving would take the key out of it.
+  const names = new Set(["", ...teams.map(({ name }) => name), values.team ?? ""]);
+  /** @type {[string, string][]} */
+  const options = [...names].map((name) => [name, name || "No team"]);
+  return [
+    menu("Team", options, { name: "team", value: values.team }),
+    field("Expires", { name: "expires", value: values.expires, placeholder: "Never, or: 30d" }),
+    ...termFields(values),
+  ];
+}
+
+/**
+ * @param {Page} page
+ * @param {Team[]} teams
+ */
+function creationForm(page, teams) {
+  /** @param {Values} values */
+  const create = async (values) => {
+    made = await page.post("keys", { name: values.name, ...changedTerms(values, {}) });
+    return "secret";
+  };
+  const name = field("Name", { name: "name", required: "", maxlength: 128, placeholder: "ci" });
+  return creation.draw(page, "Create key", create, [name, ...keyFields({}, teams)]);
+}
+
+/**
+ * @param {GatewayKey} key
+ * @param {Page} page
+ * @param {Team[]} teams
+ */
+function changeForm({ name }, page, teams) {
+  return editor.draw(
+    page,
+    ["Change", name, "Save"],
+    async (values, before) => {
+      await page.post("keys/update", { name, ...changedTerms(values, before) });
+      return undefined;
+    },
+    (before) => keyFields(before, teams),
   );
 }
 
 /**
- * @param {string} label
- * @param {import("./dom.js").Attributes} attributes
- */
-function field(label, attributes) {
-  return h("label", {}, label, h("input", attributes));
-}
-
-/**
- * @param {SubmitEvent} event
+ * @param {GatewayKey} key
  * @param {Page} page
  */
-async function create(event, page) {
-  event.preventDefault();
-  const form = /** @type {HTMLFormElement} */ (event.target);
-  try {
-    made = await page.post("keys", spec(new FormData(form)));
-    problem = "";
-    form.reset();
-  } catch (error) {
-    problem = explain(error);
-  }
-  await page.refresh();
-  if (!problem) document.getElementById("secret")?.focus();
-}
-
-/**
- * What is left blank is left out.
- * @param {FormData} data
- */
-function spec(data) {
-  /** @param {string} name */
-  const text = (name) => String(data.get(name)).trim() || undefined;
-  /** @param {string} name */
-  const number = (name) => text(name) && Number(text(name));
-  return {
-    name: text("name") ?? "",
-    models: text("models")?.match(/[^\s,]+/g),
-    expires: text("expires"),
-    limits: { rpm: number("rpm"), rph: number("rph"), tpm: number("tpm") },
-    budget: text("usd") && { usd: number("usd"), per: text("per") },
-  };
+function rotationForm({ name }, page) {
+  return editor.draw(
+    page,
+    ["Rotate", name, "Make a new secret"],
+    async ({ overlap }) => {
+      made = await page.post("keys/rotate", { name, overlap });
+      return "secret";
+    },
+    () => [menu("The old secret works", OVERLAPS, { name: "overlap" })],
+  );
 }

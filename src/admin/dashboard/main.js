@@ -1,7 +1,7 @@
 // Chooses the view, keeps it up to date, and handles signing in.
 
-/** @import { Draw, Page, Status, View } from "./types.js" */
-import { call, explain, Refusal } from "./api.js";
+/** @import { Draw, Page, Place, Status, View } from "./types.js" */
+import { call, explain, Refusal, withQuery } from "./api.js";
 import { find, h, render } from "./dom.js";
 import { clock, date, wait } from "./format.js";
 import { keys } from "./keys.js";
@@ -9,12 +9,16 @@ import { overview } from "./overview.js";
 import { card, empty } from "./parts.js";
 import { providers } from "./providers.js";
 import { requests } from "./requests.js";
+import { teams } from "./teams.js";
 import { usage } from "./usage.js";
 
 const REFRESH_MS = 1000;
+/** A view that is slow to fetch is fetched less often, so that it takes a small share of a core. */
+const PAUSE_PER_MS_TAKEN = 5;
+const LONGEST_PAUSE_MS = 15_000;
 const TOAST_MS = 6000;
 /** @type {Map<string, View>} */
-const VIEWS = new Map(Object.entries({ overview, providers, requests, usage, keys }));
+const VIEWS = new Map(Object.entries({ overview, providers, requests, usage, keys, teams }));
 
 /** @type {{name: string, status: Status, draw: Draw, time: number} | null} */
 let shown = null;
@@ -36,6 +40,11 @@ const page = {
     const { name, status, draw } = shown;
     render(find("#view"), [h("div.stack", { id: `view-${name}` }, draw(status))]);
   },
+  go(view, query) {
+    const hash = withQuery(`#${view}`, query);
+    if (location.hash !== hash) history.pushState(null, "", hash);
+    return refresh();
+  },
   async post(route, body) {
     try {
       return await call("POST", route, body);
@@ -51,14 +60,32 @@ const page = {
   },
 };
 
-async function refresh() {
+/**
+ * Reads an address such as `#requests?client=ci` or `#requests/ID`.
+ * @returns {Place}
+ */
+function currentPlace() {
+  const [, view = "", item = "", query] = location.hash.match(/^#(\w*)\/?([^?]*)\??(.*)/) ?? [];
+  return {
+    view: VIEWS.has(view) ? view : "overview",
+    item,
+    query: Object.fromEntries(new URLSearchParams(query)),
+    isRepeat: false,
+  };
+}
+
+/** @param {boolean} [isRepeat] The timer asks, and not the operator. */
+async function refresh(isRepeat = false) {
   clearTimeout(timer);
   const turn = ++latest;
-  const name = VIEWS.has(location.hash.slice(1)) ? location.hash.slice(1) : "overview";
+  const began = performance.now();
+  const place = { ...currentPlace(), isRepeat };
+  const name = place.view;
+  if (!isRepeat) find("#view").ariaBusy = "true";
   try {
     /** @type {Status} */
     const status = await call("GET", "status");
-    const draw = await (VIEWS.get(name) ?? overview)(page).catch(failedView);
+    const draw = await (VIEWS.get(name) ?? overview)(page, place).catch(failedView);
     if (turn !== latest) return;
     shown = { name, status, draw, time: Date.now() };
     showFrame(name, status);
@@ -67,8 +94,11 @@ async function refresh() {
     if (turn !== latest) return;
     if (error instanceof Refusal && error.status === 401) return showSignIn();
     showTrouble(error);
+  } finally {
+    if (turn === latest) find("#view").ariaBusy = null;
   }
-  if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+  const pause = Math.min((performance.now() - began) * PAUSE_PER_MS_TAKEN, LONGEST_PAUSE_MS);
+  if (!document.hidden) timer = setTimeout(() => refresh(true), Math.max(pause, REFRESH_MS));
 }
 
 /**
@@ -104,7 +134,11 @@ function showFrame(name, status) {
   const reload = last
     ? `last reload ${last.error ? "failed" : "succeeded"}, ${date(last.time)}`
     : "no reload yet";
-  render(find("footer"), [`keyweir ${status.version} on ${status.listen} · up ${up} · ${reload}`]);
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  render(find("footer"), [
+    `keyweir ${status.version} on ${status.listen} · up ${up} · ${reload} · `,
+    `times are in ${zone} unless they say UTC`,
+  ]);
 }
 
 /** @param {unknown} error */
@@ -130,12 +164,16 @@ function showSignIn() {
  * @returns {Promise<boolean>} Whether the operator signed in.
  */
 function askForToken() {
+  const asker = document.activeElement;
   waitingChange?.(false);
   find("#cancel").hidden = false;
   find("#sign-in").hidden = false;
   find("#sign-in [name=token]").focus();
   return new Promise((resolve) => {
-    waitingChange = resolve;
+    waitingChange = (isSignedIn) => {
+      if (asker instanceof HTMLElement) asker.focus();
+      resolve(isSignedIn);
+    };
   });
 }
 
@@ -186,11 +224,22 @@ function switchTheme() {
   localStorage.setItem("theme", root.theme);
 }
 
+/**
+ * The second click of a double click would act again, or on whatever has moved under the pointer.
+ * @param {MouseEvent} event
+ */
+function ignoreSecondClick(event) {
+  if (event.detail < 2 || !(event.target instanceof HTMLButtonElement)) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
+addEventListener("click", ignoreSecondClick, { capture: true });
 find("#sign-in").addEventListener("submit", signIn);
 find("#cancel").addEventListener("click", () => endAsking(false));
 find("#sign-out").addEventListener("click", signOut);
 find("#theme").addEventListener("click", switchTheme);
-addEventListener("hashchange", refresh);
-document.addEventListener("visibilitychange", refresh);
+addEventListener("hashchange", () => refresh());
+document.addEventListener("visibilitychange", () => refresh(true));
 void refresh();
 document.documentElement.dataset.theme = localStorage.getItem("theme") ?? "";

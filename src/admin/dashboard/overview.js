@@ -1,13 +1,14 @@
 // The Overview: traffic over time, the queue, and whatever needs an operator.
 
-/** @import { Page, Point, Provider, Status, View, Waiting } from "./types.js" */
+/** @import { Page, Point, Provider, Report, Status, View, Wait, Waiting } from "./types.js" */
 /** @import { Column } from "./parts.js" */
-import { call } from "./api.js";
+import { ask } from "./api.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
-import { clock, count, counted, date, money, span, wait } from "./format.js";
-import { card, choice, empty, heading, muted, table } from "./parts.js";
-import { allHolds, state } from "./providers.js";
+import { clock, count, date, money, span, wait } from "./format.js";
+import { card, choice, empty, heading, muted, table, tile } from "./parts.js";
+import { allHolds, outageNotes, providerState } from "./providers.js";
+import { coverage, totalTiles } from "./totals.js";
 
 const RANGES = /** @type {const} */ ([
   { label: "2 min", since: "2m", step: 2 },
@@ -16,56 +17,31 @@ const RANGES = /** @type {const} */ ([
   { label: "30 days", since: "30d", step: 43_200 },
 ]);
 const MOST_HOLDS = 5;
-
-/** @type {(typeof RANGES)[number]} */
-let chosen = RANGES[0];
+const MOST_WAITS = 20;
 
 /** @type {View} */
-export async function overview(page) {
-  const range = chosen;
-  /** @type {Point[]} */
-  const points = await call("GET", `series?since=${range.since}&step=${range.step}`);
-  const ranges = choice("Period", RANGES, range, (option) => {
-    chosen = option;
-    void page.refresh();
-  });
+export async function overview(page, { query }) {
+  const range = RANGES.find(({ since }) => since === query.since) ?? RANGES[0];
+  const { since, step } = range;
+  /** @type {[{answer: Point[]}, {answer: Report}]} */
+  const [{ answer: points }, { answer: report }] = await Promise.all([
+    ask("series", { since, step: `${step}` }),
+    ask("report", { since, by: "provider" }),
+  ]);
+  const ranges = choice("Period", RANGES, range, ({ since }) => page.go("overview", { since }));
   return (status) => [
     heading("Overview", ranges),
-    tiles(points, status),
-    h("div.pair", {}, charts(points, range.step, page)),
+    h(
+      "div.tiles",
+      {},
+      totalTiles(report.total),
+      tile("In flight", count(status.in_flight), "right now"),
+      tile("Queued", count(status.queued), "waiting for room"),
+    ),
+    ...coverage(report),
+    h("div.pair", {}, charts(points, step, page)),
     h("div.pair", {}, health(status, page), queue(status)),
   ];
-}
-
-/**
- * @param {Point[]} points
- * @param {Status} status
- */
-function tiles(points, status) {
-  /** @param {"requests" | "errors" | "unpriced" | "cost_usd" | `${"in" | "out"}put_tokens`} name */
-  const sum = (name) => points.reduce((total, point) => total + (point[name] ?? 0), 0);
-  const [requests, errors, unpriced] = [sum("requests"), sum("errors"), sum("unpriced")];
-  const share = requests && Number(((errors / requests) * 100).toPrecision(2));
-  const priced = unpriced ? `${counted(unpriced, "call")} without a price` : "at configured prices";
-  return h(
-    "div.tiles",
-    {},
-    tile("Requests", count(requests), "in this period"),
-    tile("Errors", count(errors), `${share}% of requests`),
-    tile("Tokens in", count(sum("input_tokens")), `${count(sum("output_tokens"))} out`),
-    tile("Spend", money(sum("cost_usd")), priced),
-    tile("In flight", count(status.in_flight), "right now"),
-    tile("Queued", count(status.queued), "waiting for room"),
-  );
-}
-
-/**
- * @param {string} name
- * @param {string} figure
- * @param {string} note
- */
-function tile(name, figure, note) {
-  return h("div.card", {}, h("p", {}, name), h("p.figure", {}, figure), h("p.muted", {}, note));
 }
 
 /**
@@ -113,14 +89,18 @@ function charts(points, step, page) {
 
 /** @type {Column<Provider>[]} */
 const PROVIDERS = [
-  ["Provider", ({ name }) => name],
-  ["State", state],
+  ["Provider", ({ name }) => name, "name"],
+  [
+    "State",
+    (it) => [providerState(it), outageNotes(it).map((note) => h("p.muted", {}, note))].flat(),
+    "whole-line",
+  ],
   [
     "Keys ready",
     ({ keys }) => `${keys.filter((it) => it.state === "ready").length} of ${keys.length}`,
     "number",
   ],
-  ["In flight", ({ in_flight }) => count(in_flight), "number.wide"],
+  ["In flight", ({ in_flight }) => count(in_flight), "number"],
 ];
 
 /**
@@ -132,28 +112,39 @@ function health(status, page) {
   return card(
     "Providers",
     h("a", { href: "#providers" }, "Keys and limits"),
-    table(PROVIDERS, status.providers),
+    table(PROVIDERS, status.providers, ({ name }) => `health-${name}`),
     holds.slice(0, MOST_HOLDS),
     holds.length > MOST_HOLDS && muted(`And ${holds.length - MOST_HOLDS} more.`),
   );
 }
 
+/** @type {Column<Wait>[]} */
+const WAITS = [
+  ["Client", (it) => [it.client, it.class !== "normal" && muted(` · ${it.class}`)]],
+  ["Waits for", (it) => [h("code", {}, it.limit), ` of ${it.scope}`], "whole-line"],
+  ["Requests", ({ waiting }) => count(waiting), "number"],
+];
+
 /** @type {Column<Waiting>[]} */
-const QUEUE = [
-  ["For", (line) => [`${line.provider}/${line.model} `, muted(line.reason)]],
-  ["Waiting", ({ waiting }) => count(waiting), "number"],
+const LINES = [
+  [
+    "At the provider",
+    (line) => [`${line.provider}/${line.model} `, muted(line.reason)],
+    "whole-line",
+  ],
+  ["Requests", ({ waiting }) => count(waiting), "number"],
   ["Next in", ({ next_in_ms }) => span(next_in_ms), "number"],
 ];
 
 /** @param {Status} status */
-function queue({ queue }) {
+function queue({ waits, queue }) {
   return card(
     "Queue",
     null,
-    queue.length > 0
-      ? table(QUEUE, queue)
-      : empty(
-          "Nothing is waiting. A request that would break a limit shows here, with the reason.",
-        ),
+    waits.length > 0 && table(WAITS, waits.slice(0, MOST_WAITS)),
+    waits.length > MOST_WAITS && muted(`And ${waits.length - MOST_WAITS} more.`),
+    queue.length > 0 && table(LINES, queue),
+    waits.length + queue.length === 0 &&
+      empty("Nothing is waiting. A request that would break a limit shows here, with the reason."),
   );
 }

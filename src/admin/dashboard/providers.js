@@ -4,7 +4,7 @@
 /** @import { Tone } from "./parts.js" */
 import { h } from "./dom.js";
 import { count, counted, wait, words } from "./format.js";
-import { badge, bar, button, heading, muted } from "./parts.js";
+import { badge, bar, button, field, heading, matches, menu, muted, withValue } from "./parts.js";
 
 /** @type {Record<Standing["state"], [Tone, string]>} */
 const STATES = {
@@ -31,14 +31,45 @@ const WINDOWS = new Map([
 ]);
 /** Of a larger pool, only so many keys are shown until all are asked for. */
 const MOST_KEYS = 30;
+const FEW_KEYS = 5;
+
+const SHOWN = {
+  "": "Any state",
+  trouble: "Not ready",
+  ready: "Ready",
+  full: "At its limit",
+  resting: "Resting",
+  off: "Off",
+};
+/** The order of a pool's keys: trouble first. */
+const URGENCY = { resting: 0, off: 1, full: 2, ready: 3 };
 
 /** @type {Set<string>} */
 const unfolded = new Set();
+const filter = { name: "", state: "" };
+/**
+ * The state that each key had when the operator acted on it. It keeps that place in the list until
+ * the filter changes, so that the next click or key press meets the same key.
+ * @type {Map<string, Standing["state"]>}
+ */
+const pinned = new Map();
 
 /** @type {View} */
 export async function providers(page) {
+  /** @param {"name" | "state"} part */
+  const setFilter = (part) =>
+    withValue((value) => {
+      filter[part] = value;
+      pinned.clear();
+      page.redraw();
+    });
+  if (!document.getElementById("view-providers")) pinned.clear();
   return (status) => [
-    heading("Providers"),
+    heading(
+      "Providers",
+      field("Key name", { type: "search", value: filter.name, oninput: setFilter("name") }),
+      menu("Key state", SHOWN, { value: filter.state, onchange: setFilter("state") }),
+    ),
     ...status.providers.map((it) => provider(it, page)),
     ...(status.learned.length > 0 ? [learnedRules(status.learned, page)] : []),
   ];
@@ -72,10 +103,53 @@ function learnedRules(rules, page) {
   );
 }
 
-/** @param {Standing & {keys?: Standing[]}} standing */
-export function state({ state, keys }) {
-  const keyless = keys?.every((key) => key.state === "resting" || key.state === "off");
-  return state === "ready" && keyless ? badge("bad", "No key ready") : badge(...STATES[state]);
+/** @param {Provider} provider */
+export function providerState({ state, outages }) {
+  if (state === "off" || outages.length === 0) return badge(...STATES[state]);
+  const isWhole = outages.some(({ model }) => model === null);
+  return isWhole ? badge("bad", "Can't serve") : badge("warn", "Can't serve some models");
+}
+
+/** @param {Provider} provider */
+export function outageNotes({ outages, state }) {
+  if (state === "off") return [];
+  return outages.map(({ model, ends_in_ms }) => {
+    if (ends_in_ms === null) return "Every key is switched off.";
+    return `${model ?? "All models"}: ${comeback(ends_in_ms).toLowerCase()}`;
+  });
+}
+
+/** @param {number} ms */
+function comeback(ms) {
+  return ms ? `Back in ${wait(ms)}.` : "The next request tests it.";
+}
+
+/**
+ * The keys that the filter lets through, trouble first.
+ * @param {Provider} provider
+ */
+function listedKeys({ name, keys }) {
+  /** @param {Standing} key */
+  const stateOf = (key) => pinned.get(`${name}/${key.name}`) ?? key.state;
+  /** @param {Standing["state"]} state */
+  const isWanted = (state) =>
+    filter.state === "trouble" ? state !== "ready" : [state, ""].includes(filter.state);
+  const wanted = keys.filter((key) => matches(key.name, filter.name) && isWanted(stateOf(key)));
+  // A few keys are all in sight, and easier to follow if they stay in their places.
+  if (keys.length <= FEW_KEYS) return wanted;
+  return wanted.sort((a, b) => URGENCY[stateOf(a)] - URGENCY[stateOf(b)]);
+}
+
+/**
+ * "200 keys: 3 resting, 2 off, 195 ready".
+ * @param {Standing[]} keys
+ */
+function census(keys) {
+  const byState = Map.groupBy(keys, (key) => key.state);
+  const parts = [...byState]
+    .sort(([a], [b]) => URGENCY[a] - URGENCY[b])
+    .map(([state, keys]) => `${keys.length} ${STATES[state][1].toLowerCase()}`);
+  return `${counted(keys.length, "key")}: ${parts.join(", ")}`;
 }
 
 /**
@@ -89,10 +163,11 @@ function provider(provider, page) {
     {},
     toggle(provider, name, null, page),
     h("h2", {}, name),
-    state(provider),
+    providerState(provider),
+    outageNotes(provider).map(muted),
   );
-  const folded = keys.length > MOST_KEYS && !unfolded.has(name);
-  const troubledFirst = () => keys.toSorted((a, b) => b.holds.length - a.holds.length);
+  const listed = listedKeys(provider);
+  const folded = listed.length > MOST_KEYS && !unfolded.has(name);
   const unfold = () => {
     unfolded.add(name);
     page.redraw();
@@ -100,11 +175,17 @@ function provider(provider, page) {
   return h(
     "section.card.stack",
     { id: `provider-${name}` },
-    h("div.row.spread", { id: `head-${name}` }, title, muted(`${provider.in_flight} in flight`)),
+    h(
+      "div.row.spread",
+      { id: `head-${name}` },
+      title,
+      muted(`${census(keys)} · ${provider.in_flight} in flight`),
+    ),
     holds.map((it) => hold(it, name, null, page)),
     limits.length > 0 && h("div.meters", {}, limits.map(meter)),
-    (folded ? troubledFirst().slice(0, MOST_KEYS) : keys).map((it) => key(it, name, page)),
-    folded && button(`Show all ${counted(keys.length, "key")}`, unfold),
+    (folded ? listed.slice(0, MOST_KEYS) : listed).map((it) => key(it, name, page)),
+    listed.length === 0 && muted("None of its keys matches the filter."),
+    folded && button(`Show all ${counted(listed.length, "key")}`, unfold),
   );
 }
 
@@ -114,15 +195,17 @@ function provider(provider, page) {
  * @param {Page} page
  */
 function key(key, provider, page) {
-  const { name, holds, limits } = key;
+  const { name, holds, limits, state } = key;
+  const place = `${provider}/${name}`;
+  const pin = () => pinned.has(place) || pinned.set(place, state);
   return h(
     "div.key",
-    { id: `key-${provider}/${name}`, role: "group", "aria-label": `Key ${name}` },
+    { id: `key-${place}`, role: "group", "aria-label": `Key ${name}`, onclick: pin },
     toggle(key, provider, name, page),
     h(
       "div",
       {},
-      h("div.row", {}, h("h3", {}, name), state(key)),
+      h("div.row", {}, h("h3", {}, name), badge(...STATES[state])),
       muted(`${key.in_flight} in flight`),
     ),
     h(
@@ -162,7 +245,6 @@ function toggle(standing, provider, key, page) {
  */
 function hold({ cause, model, ends_in_ms }, provider, key, page, whose) {
   const tone = ["bad_key", "no_credit", "breaker_open"].includes(cause) ? "bad" : "warn";
-  const end = ends_in_ms ? `Back in ${wait(ends_in_ms)}.` : "The next request tests it.";
   return h(
     `div.notice.row.spread.${tone}`,
     { id: `hold-${JSON.stringify([provider, key, model, cause])}` },
@@ -171,7 +253,7 @@ function hold({ cause, model, ends_in_ms }, provider, key, page, whose) {
       {},
       whose && h("strong", {}, `${whose}\n`),
       `${CAUSES[cause]}${model === null ? "" : ` (${model})`}. `,
-      h("span.muted.whole", {}, end),
+      h("span.muted.whole", {}, comeback(ends_in_ms)),
     ),
     button("Clear", () => page.act("clear", { provider, key, model })),
   );

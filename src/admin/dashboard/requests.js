@@ -1,175 +1,205 @@
-// The Requests view: the last ones to end, and where each one's time went.
+// The Requests view: a search of the whole ledger, whose filters are in the page's address.
 
-/** @import { Attempt, Page, Row, Status, View } from "./types.js" */
+/** @import { Page, Query, Row, Status, View } from "./types.js" */
 /** @import { Column } from "./parts.js" */
-import { call } from "./api.js";
+import { ask, explain, Refusal, withQuery } from "./api.js";
 import { h } from "./dom.js";
-import { clock, count, date, money, span, words } from "./format.js";
-import { badge, button, card, choice, empty, heading, muted, table } from "./parts.js";
+import { clock, cost, date, span } from "./format.js";
+import { badge, button, card, choice, empty, field, form, heading, muted, table } from "./parts.js";
+import { outcome, request, target, tokens } from "./request.js";
 
-const CLIENT_LEFT = 499;
-const MOST_ROWS = 50;
-/** A filter looks further back, to find enough. */
-const FILTERS = /** @type {const} */ ([
-  { label: "All", limit: MOST_ROWS, keeps: (/** @type {Row} */ _) => true },
-  { label: "Failed", limit: 500, keeps: (/** @type {Row} */ row) => row.status >= 400 },
-  { label: "Retried", limit: 500, keeps: (/** @type {Row} */ row) => row.attempts > 1 },
-  { label: "Queued", limit: 500, keeps: (/** @type {Row} */ row) => row.queued_ms > 0 },
-]);
+const PAGE_ROWS = "50";
+/** @type {{label: string, query: Query}[]} */
+const KINDS = [
+  { label: "All", query: {} },
+  { label: "Failed", query: { status: "error" } },
+  { label: "Retried", query: { retried: "true" } },
+  { label: "Queued", query: { queued: "true" } },
+];
+/**
+ * Each parameter with its label and an example.
+ * @type {[string, string, string][]}
+ */
+const FIELDS = [
+  ["id", "Request id", "req_…"],
+  ["client", "Client", ""],
+  ["team", "Team", ""],
+  ["model", "Model or route", ""],
+  ["provider", "Provider", ""],
+  ["key", "Provider key", ""],
+  ["status", "Status", "429, 5xx or error"],
+  ["since", "Since (UTC)", "24h or 2026-03-01"],
+  ["until", "Until (UTC)", "2026-03-01 09:30"],
+  ["user", "End user", ""],
+  ["tag", "Tag", ""],
+  ["purpose", "Purpose", ""],
+  ["provider_request_id", "Provider's request id", ""],
+];
 
-/** @type {(typeof FILTERS)[number]} */
-let filter = FILTERS[0];
-/** @type {Row[]} */
-let rows = [];
+/** @type {{address: string, rows: Row[], next?: string, problem?: string}} */
+let found = { address: "", rows: [] };
 let paused = false;
-/** The request whose details are shown. The list stands still meanwhile. */
-let opened = "";
+/** On a phone, the form would push the list out of sight. */
+let isFormOpen = matchMedia("(width >= 50rem)").matches;
 
 /** @type {View} */
-export async function requests(page) {
-  if (!paused && !opened) {
-    /** @type {Row[]} */
-    const latest = await call("GET", `requests?limit=${filter.limit}`);
-    if (!paused && !opened) rows = latest.filter(filter.keeps).slice(0, MOST_ROWS);
-  }
-  /** @param {boolean} still */
-  const hold = (still) => {
-    [paused, opened] = [still, ""];
-    void page.refresh();
+export async function requests(page, place) {
+  if (place.item) return request(page, place);
+  const { query } = place;
+  const address = withQuery("#requests", query);
+  // A search may read the whole ledger, so only the plain list follows the traffic.
+  const isLive = address === "#requests";
+  // It stands still while the operator is choosing a row.
+  const isInUse = document.querySelector("#found tbody:is(:focus-within, :hover)");
+  const isDue = isLive && !paused && !isInUse;
+  const isStale = !place.isRepeat || found.address !== address || isDue;
+  const result = isStale ? await search(address, query) : found;
+  found = result;
+  const kind = KINDS.find((it) => isOfKind(query, it.query));
+  const unset = { status: "", retried: "", queued: "", before: "" };
+  const kinds = choice("Filter", KINDS, kind, (it) =>
+    page.go("requests", { ...query, ...unset, ...it.query }),
+  );
+  const togglePause = () => {
+    paused = !paused;
+    page.redraw();
   };
-  const filters = () =>
-    choice("Filter", FILTERS, filter, (option) => {
-      filter = option;
-      hold(false);
-    });
   return (status) => [
-    heading("Requests", filters()),
-    card(
-      filter === FILTERS[0] ? "Latest" : `${filter.label}, of the last ${filter.limit}`,
-      paused || opened ? button("Resume", () => hold(false)) : button("Pause", () => hold(true)),
-      rows.length > 0 ? table(columns(page), rows, id, details) : nothing(status),
+    heading("Requests", kinds),
+    searchForm(page, query),
+    status.fleet &&
+      h("p.notice.warn", {}, "This gateway is one of a fleet, and has only its own requests."),
+    h(
+      "div",
+      { id: "found" },
+      card(
+        isLive ? "Latest" : "Found",
+        isLive
+          ? button(paused ? "Resume" : "Pause", togglePause)
+          : button("Refresh", () => page.refresh()),
+        result.problem && h("p.problem", { role: "alert" }, result.problem),
+        result.rows.length > 0 && table(COLUMNS, result.rows, (row) => `request-${row.request_id}`),
+        result.rows.length === 0 && !result.problem && nothing(status, isLive),
+        pager(query, result.next),
+      ),
     ),
   ];
 }
 
-/** @param {Row} row */
-function id(row) {
-  return `request-${row.request_id}-${row.time}`;
+/**
+ * Whether the query has that kind's filter, or for "All", none of the kinds'.
+ * @param {Query} query
+ * @param {Query} kind
+ */
+function isOfKind(query, kind) {
+  const names = /** @type {const} */ (["status", "retried", "queued"]);
+  return names.every((name) => query[name] === kind[name]);
 }
 
-/** @param {Status} status */
-function nothing({ listen }) {
-  if (filter !== FILTERS[0]) return empty("There are none.");
-  const command = h("code", {}, "keyweir connect --help");
-  return empty(
-    "No requests yet. Point a client at ",
-    h("code", {}, `http://${listen}`),
-    ", or see ",
-    command,
-    ".",
-  );
+/**
+ * A mistake in a filter is shown beside the form, which must stay so that it can be mended.
+ * @param {string} address
+ * @param {Query} query
+ * @returns {Promise<typeof found>}
+ */
+async function search(address, query) {
+  try {
+    /** @type {{answer: Row[], next: string | undefined}} */
+    const { answer, next } = await ask("requests", { ...query, limit: PAGE_ROWS });
+    return { address, rows: answer, next };
+  } catch (error) {
+    if (!(error instanceof Refusal) || error.status !== 400) throw error;
+    return { address, rows: [], problem: explain(error) };
+  }
 }
 
 /**
  * @param {Page} page
- * @returns {Column<Row>[]}
+ * @param {Query} query
  */
-function columns(page) {
-  /** @param {Row} row */
-  const opener = (row) => {
-    const toggle = () => {
-      opened = opened === id(row) ? "" : id(row);
-      page.redraw();
-    };
-    const today = new Date(row.time).toDateString() === new Date().toDateString();
-    const attributes = { class: "link", title: "Attempts", "aria-expanded": opened === id(row) };
-    return button((today ? clock : date)(row.time), toggle, attributes);
+function searchForm(page, query) {
+  const { retried, queued } = query;
+  const fields = FIELDS.map(([name, label, placeholder]) =>
+    field(label, { name, placeholder, value: query[name] }),
+  );
+  /** @param {Event & {currentTarget: HTMLElement}} event */
+  const clear = ({ currentTarget }) => {
+    currentTarget.closest("form")?.reset();
+    return page.go("requests", {});
   };
-  return [
-    ["Ended", opener],
-    ["Status", outcome],
-    ["Client", (row) => row.client ?? muted("–")],
-    ["Asked for", (row) => row.route ?? muted("–"), "wide"],
-    ["Sent to", (row) => (row.provider ? target(row) : muted("–")), "wide"],
-    [
-      "Attempts",
-      ({ attempts }) => (attempts > 1 ? badge("warn", `${attempts}`) : `${attempts}`),
-      "number.wide",
-    ],
-    ["Queued", ({ queued_ms }) => (queued_ms ? span(queued_ms) : muted("–")), "number.wide"],
-    ["Took", (row) => span(row.duration_ms), "number"],
-    ["Tokens in / out", tokens, "number.wide"],
-    ["Cost", (row) => money(row.cost_usd), "number.wide"],
-  ];
-}
-
-/** @param {Row} row */
-function outcome({ status }) {
-  if (status === CLIENT_LEFT) return badge("plain", "Left");
-  return badge(status < 400 ? "good" : status < 500 ? "warn" : "bad", `${status}`);
-}
-
-/** @param {Row | Attempt} call */
-function target({ provider, model, key }) {
-  return [`${provider}/${model} `, muted(`· ${key}`)];
-}
-
-/** @param {Row} row */
-function tokens(row) {
-  return `${row.estimated ? "≈ " : ""}${count(row.input_tokens)} / ${count(row.output_tokens)}`;
-}
-
-/** @param {Row} row */
-function details(row) {
-  if (opened !== id(row)) return null;
-  const facts = [
-    ["Request", row.request_id],
-    ["Asked for", row.route],
-    ["Purpose", row.purpose],
-    ["Queued", span(row.queued_ms)],
-    ["First token", span(row.first_token_ms)],
-    ["Tokens", `${tokens(row)}, ${count(row.cached_tokens)} cached`],
-    ["Cost", money(row.cost_usd)],
-  ];
+  /** @param {Event & {currentTarget: HTMLDetailsElement}} event */
+  const ontoggle = ({ currentTarget }) => {
+    isFormOpen = currentTarget.open;
+  };
+  const used = FIELDS.filter(([name]) => query[name]).map(([name]) => `${name} ${query[name]}`);
   return h(
-    "div.stack",
-    {},
-    h(
-      "div.row",
-      {},
-      facts.map(([name, value]) => value && h("p", {}, muted(`${name} `), value)),
+    "details.card",
+    { id: "search", open: isFormOpen ? "" : null, ontoggle },
+    h("summary", {}, h("strong", {}, "Filters "), muted(used.join(", "))),
+    form(
+      (values) => page.go("requests", { ...values, retried, queued }),
+      h("div.fields", {}, fields),
+      h(
+        "div.row",
+        {},
+        h("button.primary", { type: "submit" }, "Search"),
+        h("button", { type: "button", onclick: clear }, "Clear"),
+      ),
     ),
-    row.error && h("p.problem", {}, row.error),
-    row.attempt_log.map((it) => attempt(it, row)),
-    row.attempts === 0 && muted("No provider was called."),
   );
 }
 
 /**
- * A line, and a bar that shows when in the request's time it ran.
- * @param {Attempt} attempt
- * @param {Row} row
+ * @param {Query} query
+ * @param {string | undefined} next
  */
-function attempt(attempt, row) {
-  const { verdict, started_ms, duration_ms } = attempt;
-  const tone = verdict === "success" ? "good" : verdict === "cancelled" ? "plain" : "bad";
-  /** @param {number} ms */
-  const percent = (ms) => (ms / Math.max(row.duration_ms, 1)) * 100;
-  const [x, width] = [Math.min(percent(started_ms), 99.5), Math.max(percent(duration_ms), 0.5)];
-  return h(
-    "div",
-    {},
-    h(
-      "div.row",
-      {},
-      badge(tone, words(verdict)),
-      h("p", {}, target(attempt)),
-      muted(`began after ${span(started_ms)}, took ${span(duration_ms)}`),
-    ),
-    h(
-      `svg.bar.${tone}`,
-      { "aria-hidden": true },
-      h("rect", { x: `${x}%`, width: `${width}%`, height: "100%" }),
-    ),
+function pager(query, next) {
+  /**
+   * @param {string} text
+   * @param {string | undefined} before
+   */
+  const link = (text, before) =>
+    h("a", { id: `page-${text}`, href: withQuery("#requests", { ...query, before }) }, text);
+  if (!next && !query.before) return null;
+  return h("div.row", {}, query.before && link("Newest", undefined), next && link("Older", next));
+}
+
+/**
+ * @param {Status} status
+ * @param {boolean} isUnfiltered
+ */
+function nothing({ listen }, isUnfiltered) {
+  if (!isUnfiltered) return empty("No request matches.");
+  return empty(
+    "No requests yet. Point a client at ",
+    h("code", {}, `http://${listen}`),
+    ", or see ",
+    h("code", {}, "keyweir connect --help"),
+    ".",
   );
 }
+
+/** @param {Row} row */
+function opener({ request_id, time }) {
+  const isToday = new Date(time).toDateString() === new Date().toDateString();
+  const href = `#requests/${encodeURIComponent(request_id)}`;
+  return h("a.whole", { href, title: request_id }, (isToday ? clock : date)(time));
+}
+
+/** @type {Column<Row>[]} */
+const COLUMNS = [
+  ["Ended", opener],
+  ["Status", outcome],
+  ["Client", (row) => row.client ?? muted("–")],
+  ["Asked for", (row) => row.route ?? muted("–")],
+  ["Sent to", (row) => (row.provider ? target(row) : muted("–")), "whole-line"],
+  [
+    "Attempts",
+    ({ attempts }) => (attempts > 1 ? badge("warn", `${attempts}`) : `${attempts}`),
+    "number",
+  ],
+  ["Queued", ({ queued_ms }) => (queued_ms ? span(queued_ms) : muted("–")), "number"],
+  ["Took", (row) => span(row.duration_ms), "number"],
+  ["Tokens in / out", tokens, "number"],
+  ["Cost", cost, "number"],
+];

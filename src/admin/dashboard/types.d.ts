@@ -3,13 +3,26 @@
 import type { Child } from "./dom.js";
 
 /** Fetches what it needs, and gives the function that draws it. */
-export type View = (page: Page) => Promise<Draw>;
+export type View = (page: Page, place: Place) => Promise<Draw>;
 export type Draw = (status: Status) => Child[];
+
+export type Query = Record<string, string | null | undefined>;
+
+/** What the page's address asks for: `#view/item?query`. */
+export interface Place {
+  view: string;
+  item: string;
+  query: Record<string, string | undefined>;
+  /** The timer asks, and not the operator. */
+  isRepeat: boolean;
+}
 
 export interface Page {
   /** Draws what was last fetched. */
   redraw(): void;
   refresh(): Promise<void>;
+  /** Changes the page's address, and shows what is there. */
+  go(view: string, query: Query): Promise<void>;
   /** Posts a change, and first asks for the admin token if the gateway wants it. */
   post<T>(route: string, body: object): Promise<T>;
   /** Posts an action, and shows its outcome. */
@@ -26,6 +39,8 @@ export interface Status {
   in_flight: number;
   queued: number;
   queue: Waiting[];
+  waits: Wait[];
+  fleet: object | null;
   providers: Provider[];
   learned: LearnedRule[];
   reloads: { last: { time: string; error: string | null } | null };
@@ -47,6 +62,14 @@ export interface Waiting {
   next_in_ms: number | null;
 }
 
+export interface Wait {
+  client: string;
+  class: string;
+  limit: string;
+  scope: string;
+  waiting: number;
+}
+
 export interface Standing {
   name: string;
   state: "ready" | "full" | "resting" | "off";
@@ -57,6 +80,7 @@ export interface Standing {
 
 export interface Provider extends Standing {
   keys: Standing[];
+  outages: { model: string | null; ends_in_ms: number | null }[];
 }
 
 export interface Hold {
@@ -83,7 +107,7 @@ export interface Headroom {
   source: "config" | "headers" | "error";
 }
 
-interface Used {
+export interface Used {
   input_tokens: number;
   cached_tokens: number;
   output_tokens: number;
@@ -97,7 +121,18 @@ export interface Totals extends Used {
 }
 
 export interface UsageRow extends Totals {
+  /** Only with one dimension. Each dimension also has a field of its own name. */
   name: string | null;
+  [dimension: string]: string | number | null;
+}
+
+export interface Report {
+  since: string | null;
+  until: string | null;
+  now: string;
+  missing_ledgers: { host: string; data_dir: string; last_seen: number }[] | null;
+  total: Totals;
+  rows: UsageRow[];
 }
 
 export interface Point extends Totals {
@@ -123,6 +158,12 @@ export interface Row extends Used {
   duration_ms: number;
   error: string | null;
   attempt_log: Attempt[];
+  team: string | null;
+  user: string | null;
+  tags: string[];
+  served_model: string | null;
+  waited_for: { limit: string; scope: string; started_ms: number; duration_ms: number }[];
+  cost_source: string | null;
 }
 
 export interface Attempt {
@@ -132,17 +173,32 @@ export interface Attempt {
   verdict: string;
   started_ms: number;
   duration_ms: number;
+  status?: number;
+  provider_request_id?: string;
 }
 
-export interface GatewayKey {
+/** A gateway key or a team. */
+export interface Holder {
   name: string;
   source: "store" | "config";
-  state: "active" | "expired" | "revoked";
-  last_four: string | null;
   last_used: string | null;
-  expires: string | null;
+  class?: string;
   models: string[] | null;
   limits: Record<string, number | string | null>;
   budget: { usd: number; per: "day" | "week" | "month" | "total" } | null;
   spent_usd: number;
+  refused: { by: "key" | "team"; until: string | null } | null;
+}
+
+export interface GatewayKey extends Holder {
+  state: "active" | "expired" | "revoked";
+  team?: string;
+  last_four: string | null;
+  expires: string | null;
+  revoked: string | null;
+  overlap_ends: string | null;
+}
+
+export interface Team extends Holder {
+  members: string[];
 }

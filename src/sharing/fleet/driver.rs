@@ -17,6 +17,7 @@ use super::connection::ServerConnection;
 use super::listener::FleetListener;
 use super::protocol::{Beat, ServerState};
 use super::replica::PAGE;
+use super::roster::Roster;
 use crate::config::{self, Live};
 use crate::limits::{Time, jittered};
 
@@ -33,6 +34,7 @@ pub struct Driver {
     pub listener: Option<FleetListener>,
     /// Keeps the number of gateways, for a start while the server is away.
     pub size_file: PathBuf,
+    pub roster: Roster,
     /// Dropped once the first attempt to join is over.
     pub first_attempt: Option<mpsc::Sender<Infallible>>,
 }
@@ -111,8 +113,9 @@ impl Driver {
             let leave = self.fleet.is_leaving();
             let is_due = leave || session.next_beat <= Instant::now();
             if is_due || self.fleet.replica.lock().has_batch() {
-                if is_due {
-                    self.listener.iter().for_each(FleetListener::publish);
+                if is_due && let Some(listener) = &self.listener {
+                    listener.publish();
+                    self.roster.update(&self.fleet);
                 }
                 let beat = is_due.then_some(Beat {
                     since: session.cursor,

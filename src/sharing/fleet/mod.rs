@@ -11,6 +11,7 @@ mod membership;
 mod notes;
 mod protocol;
 mod replica;
+mod roster;
 mod scope_replica;
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,8 @@ use listener::{FleetListener, offer_client_counts, offer_windows};
 pub use membership::Membership;
 use protocol::{SumsByEnd, count_name, millis, scope_name};
 use replica::Replica;
+use roster::Roster;
+pub use roster::{MissingLedgers, missing_ledgers};
 
 use super::coordinator::{Coordinator, Limiters};
 use crate::config::{Config, Live};
@@ -135,7 +138,9 @@ impl FleetCoordinator {
         let (running, ended) = mpsc::channel();
         let fleet = self.clone();
         let size_file = live.current().server.data_dir.join(SIZE_FILE);
+        let roster = Roster::new(&live.current().server.data_dir);
         let driver = Driver {
+            roster,
             fleet,
             live,
             listener,

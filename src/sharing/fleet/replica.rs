@@ -205,6 +205,19 @@ impl Replica {
         })
     }
 
+    /// The texts of a scope's notes, by topic.
+    pub fn notes(&self, scope: &str, now: u64) -> std::collections::BTreeMap<String, Arc<str>> {
+        let notes = self
+            .entries
+            .get(scope)
+            .into_iter()
+            .flat_map(|it| &it.state.notes);
+        let current = notes.filter(|(_, note)| note.ends > now);
+        current
+            .map(|(topic, note)| (topic.clone(), note.text.clone()))
+            .collect()
+    }
+
     /// The text of another gateway's note, the first time that it is asked for.
     pub fn take_unread(&mut self, scope: &str, topic: &'static str, now: u64) -> Option<Arc<str>> {
         let entry = self.entries.get_mut(scope)?;

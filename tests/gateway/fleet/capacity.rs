@@ -176,18 +176,17 @@ fn a_request_under_no_shared_limit_leaves_the_server_alone() {
     let provider = Provider::healthy(Chat);
     let config = format!("clients.ci.key = '{KEY}'\nproviders.a.models.other.limits.rpm = 10");
     let site = Site::fleet(&valkey, &[&provider], &config);
+    let scopes = || {
+        let keys: Vec<String> = valkey.ask(&["KEYS", "*"]);
+        let of_fleet = ["keyweir:members", "keyweir:gateways", "keyweir:changed"];
+        keys.iter()
+            .filter(|key| !of_fleet.contains(&key.as_str()))
+            .count()
+    };
     site.serve(9);
-    assert_eq!(
-        valkey.ask::<Vec<String>>(&["KEYS", "*"]),
-        ["keyweir:members"]
-    );
+    assert_eq!(scopes(), 0);
     site.ask().model("a/other").send().assert_answered();
-    assert_eq!(
-        valkey
-            .ask::<Vec<String>>(&["KEYS", "keyweir:provider:*"])
-            .len(),
-        1
-    );
+    assert_eq!(scopes(), 1);
 }
 
 #[test]

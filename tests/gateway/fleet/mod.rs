@@ -5,6 +5,7 @@ mod conformance;
 mod connecting;
 mod coordinators;
 mod gateway_keys;
+mod ledgers;
 mod outages;
 pub mod valkey;
 

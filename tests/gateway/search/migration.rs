@@ -2,8 +2,8 @@
 
 use nix::sys::signal::Signal;
 use rusqlite::Connection;
-use serde_json::Value;
 
+use super::run_json;
 use crate::support::*;
 
 /// As a gateway of schema 3 writes a row and one of its sums.
@@ -14,11 +14,6 @@ const OLD_WRITE: &str = "
     VALUES (1798192400000, 'req_77de4410aa52e8c1f3a1c09b', 'late', NULL, 'a/m', 'a', 'm', 'k', 200,
         1, 1, 0, 0, 1, 0, 0.5, 0, 0, NULL, 1, NULL, '[]');
     INSERT INTO totals VALUES (86400, 'client', 1798156800, 'late', 1, 0, 0, 1, 0, 0, 1, 0, 0.5)";
-
-fn ask(setup: &Setup, command: &str) -> Value {
-    let words: Vec<_> = command.split(' ').chain(["--json"]).collect();
-    setup.command(&words).unwrap().parse().unwrap()
-}
 
 #[test]
 fn totals_and_random_ids_are_there_at_each_step() {
@@ -38,7 +33,7 @@ fn totals_and_random_ids_are_there_at_each_step() {
 
     let check = |setup: &Setup| {
         for by in ["client", "client,model", "client,team"] {
-            let rows = ask(setup, &format!("usage --by {by}"));
+            let rows = run_json(setup, &format!("usage --by {by}"));
             let ci = rows
                 .as_array()
                 .unwrap()
@@ -46,7 +41,7 @@ fn totals_and_random_ids_are_there_at_each_step() {
                 .find(|row| row["client"] == "ci");
             assert_eq!(ci.unwrap()["cost_usd"], 0.05, "{by}: {rows}");
         }
-        let found = ask(setup, &format!("requests --id {first_id}"));
+        let found = run_json(setup, &format!("requests --id {first_id}"));
         assert_eq!(found[0]["client"], "ci");
         assert_contains(&setup.command(&["usage", "export"]).unwrap(), &first_id);
     };
@@ -61,10 +56,10 @@ fn totals_and_random_ids_are_there_at_each_step() {
     gateway.signal(Signal::SIGTERM);
     assert!(gateway.wait_for_exit().success());
     check(&gateway.setup);
-    let late = ask(&gateway.setup, "requests --id req_77de4410aa52e8c1f3a1c09b");
+    let late = run_json(&gateway.setup, "requests --id req_77de4410aa52e8c1f3a1c09b");
     assert_eq!(late[0]["client"], "late");
     assert_eq!(
-        ask(&gateway.setup, "usage --by client,key")[0]["client"],
+        run_json(&gateway.setup, "usage --by client,key")[0]["client"],
         "late"
     );
     let finding: String = old
