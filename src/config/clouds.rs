@@ -108,6 +108,15 @@ pub(super) fn add(providers: &mut Table, variables: &Variables) {
     }
 }
 
+/// Each cloud, with each variable that holds a key of its.
+pub(super) fn key_variables() -> impl Iterator<Item = (&'static str, &'static str)> {
+    CLOUDS.iter().flat_map(|cloud| {
+        let keys = cloud.own.iter().filter(|(setting, _)| *setting == "keys");
+        let all = keys.chain(cloud.credential.1.first());
+        all.map(|(_, variable)| (cloud.provider, *variable))
+    })
+}
+
 pub(super) fn variable_for(setting: &str) -> Option<&'static str> {
     let mut names = CLOUDS.iter().flat_map(|cloud| cloud.own);
     names

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::CLIENTS;
 use super::names;
+use crate::config::clouds;
 use crate::config::context::{CLIENT_KEY, Reference, Variables};
 use crate::config::error::shown;
 use crate::config::resolve::Presets;
@@ -101,6 +102,18 @@ pub(in crate::config) fn left_out_by_file(
             ),
         })
         .collect();
+    for (cloud, name) in clouds::key_variables() {
+        let mut providers = tree["providers"].as_object().into_iter().flatten();
+        let is_set_up = providers.any(|(name, table)| name == cloud || table["preset"] == cloud);
+        if !is_set_up
+            && variables.get(name).is_some_and(|it| it.in_dotenv)
+            && !referenced.contains(name)
+        {
+            warnings.push(format!(
+                "{name} is in .env, but the config file has no [providers.{cloud}]"
+            ));
+        }
+    }
     let settings = variables.iter().filter(|(name, it)| {
         it.in_dotenv && is_key_proxys(name) && !referenced.contains(name.as_str())
     });

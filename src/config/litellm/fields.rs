@@ -114,6 +114,7 @@ pub(super) fn may_be_secret(value: &Value) -> bool {
         words.iter().any(|word| name.to_lowercase().contains(word))
     };
     match value {
+        Value::String(text) if text.contains("://") && text.contains(['@', '?']) => true,
         Value::String(text) => {
             variable(text).is_some() || shown(text) != text.escape_debug().to_string()
         }

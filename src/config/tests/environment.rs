@@ -264,6 +264,10 @@ fn a_setting_that_does_not_act_is_named() {
             "MAX_CONCURRENT_REQUESTS_PER_KEY_GROQ_BALANCED=1",
             "that mode",
         ),
+        (
+            r#"GROQ_MODELS={"m": {"options": {"api_key": "k"}}}"#,
+            "api_key is no field",
+        ),
         ("GROQ_MODELS=a,b", "expected JSON"),
         ("IGNORE_MODELS_BOX=m?", "only * is a wildcard"),
     ] {
@@ -315,11 +319,10 @@ fn the_file_that_init_writes_means_the_same_and_holds_no_secret() {
 #[test]
 fn a_file_that_leaves_out_what_dotenv_has_gets_a_notice() {
     let folder = Folder::new(&[("OPENAI_API_KEY", "of-the-shell")]);
-    let dotenv =
-        "GROQ_API_KEY=a\nGROQ_API_KEY_2=b\nMISTRAL_API_KEY=c\nSTRIPE_API_KEY=d\nGLOBAL_TIMEOUT=1";
+    let dotenv = "GROQ_API_KEY=a\nGROQ_API_KEY_2=b\nMISTRAL_API_KEY=c\nSTRIPE_API_KEY=d\nAZURE_OPENAI_API_KEY=e\nGLOBAL_TIMEOUT=1";
     folder.write(".env", dotenv);
     folder.write("keyweir.toml", "providers.groq.keys = 'env:GROQ_API_KEY'");
-    let [groq, mistral, setting] = &folder.load().warnings[..] else {
+    let [groq, mistral, azure, setting] = &folder.load().warnings[..] else {
         panic!("{:?}", folder.load().warnings)
     };
     assert_contains(groq, r#"add ["env:GROQ_API_KEY_2"] to groq's keys"#);
@@ -327,6 +330,7 @@ fn a_file_that_leaves_out_what_dotenv_has_gets_a_notice() {
         mistral,
         r#"add [providers.mistral] with keys = ["env:MISTRAL_API_KEY"]"#,
     );
+    assert_contains(azure, "has no [providers.azure]");
     assert_contains(setting, "GLOBAL_TIMEOUT");
 }
 

@@ -6,6 +6,9 @@ use super::Reader;
 use crate::config::error::shown;
 use crate::config::schema::Table;
 
+/// Options that told the Key-Proxy how to make the call. They must not be sent in its body.
+const CALL_OPTIONS: [&str; 5] = ["api_base", "api_key", "extra_headers", "headers", "timeout"];
+
 /// `IGNORE_MODELS_P` hides models from the list, and `WHITELIST_MODELS_P` makes exceptions.
 pub(super) fn filters(reader: &mut Reader<'_>, names: &[&str], table: &mut Value) {
     for (family, setting) in [("IGNORE_MODELS", "ignore"), ("WHITELIST_MODELS", "keep")] {
@@ -60,7 +63,18 @@ pub(super) fn definitions(
     };
     for (name, definition) in &models {
         let id = definition["id"].as_str().unwrap_or(name);
-        let settings = settings(&definition["options"]);
+        let mut options = definition["options"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
+        for option in CALL_OPTIONS {
+            if options.shift_remove(option).is_some() {
+                reader.warn(format!(
+                    "{variable}: {option} is no field of a request, so it is not used"
+                ));
+            }
+        }
+        let settings = settings(options);
         let known = &mut table["models"][id];
         if known.is_null() {
             *known = settings;
@@ -82,15 +96,18 @@ pub(super) fn definitions(
 }
 
 /// The options are fields of a chat request. Only `reasoning_effort` overrides the client's.
-fn settings(options: &Value) -> Value {
+fn settings(mut options: Table) -> Value {
+    if let Some(Value::Object(extra)) = options.shift_remove("extra_body") {
+        options.extend(extra);
+    }
     let mut settings = json!({});
-    for (field, value) in options.as_object().into_iter().flatten() {
+    for (field, value) in options {
         let quirk = if field == "reasoning_effort" {
             "force"
         } else {
             "default"
         };
-        settings["quirks"][quirk][format!("chat:{field}")] = value.clone();
+        settings["quirks"][quirk][format!("chat:{field}")] = value;
     }
     settings
 }
