@@ -162,6 +162,7 @@ impl RunningGateway {
         let timeouts = self.config.current().timeouts;
         let delay = timeouts.drain_delay;
         self.service.fail_readiness();
+        self.stop_batches();
         notify::stopping(delay + timeouts.drain + LAST_STEPS);
         if !delay.is_zero() {
             tracing::info!("no longer ready; requests are taken for another {delay:?}");
@@ -178,6 +179,7 @@ impl RunningGateway {
 
     /// Leaves the sockets and the config to the process that has taken over.
     fn retire(&mut self) -> Drain {
+        self.stop_batches();
         self.admin_closed.send_replace(true);
         self.sockets.admin = None;
         let drain = self.close(true);
@@ -186,7 +188,6 @@ impl RunningGateway {
     }
 
     fn close(&mut self, is_patient: bool) -> Drain {
-        self.stop_batches();
         self.service.close();
         self.sockets.gateway.clear();
         let now = Instant::now();

@@ -1,6 +1,32 @@
 //! How a batch's lines run, and how a batch ends.
 
+use std::ops::RangeBounds;
+
 use super::*;
+use crate::stored::machine::Machine;
+
+#[track_caller]
+fn wait_for_queue(gateway: &Gateway, length: impl RangeBounds<u64>) {
+    let queued = || gateway.admin("/api/status").send().json()["queued"].as_u64();
+    wait_for("the queue", || queued().filter(|it| length.contains(it)));
+}
+
+#[test]
+fn a_person_passes_the_lines_that_wait() {
+    let (provider, gate) = echoing(0);
+    let gateway = Setup::new(&[&provider])
+        .with("providers.a.limits.max_concurrent = 1")
+        .start();
+    let client = Client::of(&gateway);
+    let id = client.submit(&numbered(10));
+    wait_for_queue(&gateway, 9..);
+    let mut person = client.call().prompt("person").start();
+    wait_for_queue(&gateway, 10..);
+    gate.open();
+    assert_eq!(person.finish().answer().text, "person");
+    assert_eq!(prompt_of(&provider.request(1)), "person");
+    client.wait_for_end(&id, "completed");
+}
 
 #[test]
 fn lines_run_as_their_owners_requests_through_routes_and_translation() {
@@ -107,7 +133,7 @@ fn a_line_that_finds_no_room_or_a_passing_failure_is_sent_again() {
     let gateway = Setup::new(&[&absent]).start();
     let client = Client::of(&gateway);
     let id = client.submit(&numbered(1));
-    gateway.wait_for_log("502", 1);
+    gateway.wait_for_log("status=502", 1);
     absent.come_up();
     assert_eq!(
         client.results(&client.wait_for_end(&id, "completed"))[0].len(),
@@ -119,26 +145,21 @@ fn a_line_that_finds_no_room_or_a_passing_failure_is_sent_again() {
 fn a_cancelled_or_expired_batch_keeps_the_calls_in_flight_and_sends_no_more() {
     each(["cancelled", "expired"], |ending| {
         let (provider, gate) = echoing(3);
-        let gateway = Setup::new(&[&provider])
-            .with("providers.a.limits.max_concurrent = 2")
-            .with("server.threads = 1")
-            .start();
+        let config = "providers.a.limits.max_concurrent = 2\nserver.threads = 1";
+        let (mut machine, setup) = Machine::under(Setup::new(&[&provider]).with(config));
+        let gateway = setup.start();
         let client = Client::of(&gateway);
         let file = client.upload(&numbered(50));
-        let window = if ending == "expired" { "4s" } else { "24h" };
-        let id = id_of(&client.create(&file, CHAT, window));
+        let id = id_of(&client.create(&file, CHAT, "2m"));
         client.delete(&file);
         provider.request(4);
-        let queued = || {
-            gateway.admin("/api/status").send().json()["queued"]
-                .as_u64()
-                .unwrap()
-        };
-        wait_for("lines to queue", || (queued() > 0).then_some(()));
+        wait_for_queue(&gateway, 14..);
         if ending == "cancelled" {
             assert_eq!(client.cancel(&id).json()["status"], "cancelling");
+        } else {
+            machine.sleep(120);
         }
-        wait_for("the queue to empty", || (queued() == 0).then_some(()));
+        wait_for_queue(&gateway, ..1);
         gate.open();
         let [output, errors] = client.results(&client.wait_for_end(&id, ending));
         assert_echoed(&output, 5);
@@ -180,14 +201,9 @@ fn a_revoked_key_stops_its_batches_and_their_results_stay_on_the_disk() {
     let gateway = &setup.start();
     let id = Client { gateway, key }.submit(&numbered(50));
     provider.request(3);
-    let queued = || {
-        gateway.admin("/api/status").send().json()["queued"]
-            .as_u64()
-            .unwrap()
-    };
-    wait_for("lines to queue", || (queued() > 0).then_some(()));
+    wait_for_queue(gateway, 14..);
     gateway.setup.command(&["keys", "revoke", "ann"]).unwrap();
-    wait_for("the queue to empty", || (queued() == 0).then_some(()));
+    wait_for_queue(gateway, ..1);
     gate.open();
     gateway.wait_for_log("batch ended", 1);
     let read = |name: String| {
