@@ -10,6 +10,7 @@ macro_rules! files {
 
 const FILES: &[(&str, &str)] = files![
     "api.js",
+    "batches.js",
     "chart.js",
     "dom.js",
     "format.js",

@@ -107,6 +107,7 @@ impl AdminServer {
             ("GET", "/api/report") => self.report(request, config),
             ("GET", "/api/series") => self.series(request),
             ("GET", "/api/requests") => self.search(request),
+            ("GET", "/api/batches") => plain().and_then(|_| queries::batches(config)),
             _ if path.starts_with("/api/keys") || path.starts_with("/api/teams") => {
                 self.route_clients(method, path, plain()?)
             }

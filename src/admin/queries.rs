@@ -1,4 +1,4 @@
-//! Questions to the ledger.
+//! Questions to what is stored: the ledger, and the batches.
 
 use std::time::Duration;
 
@@ -110,6 +110,12 @@ impl AdminServer {
             period.since.unwrap_or_default(),
         )
     }
+}
+
+pub fn batches(config: &Config) -> AdminResult {
+    let summaries = crate::batches::summaries(&config.server.data_dir);
+    let unreadable = |error| AdminReply::error(503, format!("the batches can't be read ({error})"));
+    Ok(AdminReply::json(&summaries.map_err(unreadable)?))
 }
 
 fn period(request: &AdminRequest, now: Time) -> Result<Period, AdminReply> {

@@ -9,13 +9,16 @@ use crate::support::*;
 
 const TOKEN: &str = "made-up-admin-token";
 const CLIENT: &str = "made-up-key-of-a-client";
-const READS: [&str; 6] = [
+const READS: [&str; 9] = [
     "/metrics",
     "/api/status",
     "/api/usage",
     "/api/series",
     "/api/requests",
+    "/api/report",
+    "/api/batches",
     "/api/keys",
+    "/api/teams",
 ];
 
 fn locked(provider: &Provider) -> Setup {

@@ -2,6 +2,7 @@
 
 /** @import { Draw, Page, Place, Status, View } from "./types.js" */
 import { call, explain, Refusal, withQuery } from "./api.js";
+import { batches } from "./batches.js";
 import { find, h, render } from "./dom.js";
 import { clock, date, wait } from "./format.js";
 import { keys } from "./keys.js";
@@ -18,7 +19,7 @@ const PAUSE_PER_MS_TAKEN = 5;
 const LONGEST_PAUSE_MS = 15_000;
 const TOAST_MS = 6000;
 /** @type {Map<string, View>} */
-const VIEWS = new Map(Object.entries({ overview, providers, requests, usage, keys, teams }));
+const VIEWS = new Map(Object.entries({ overview, providers, requests, usage, batches, keys, teams }));
 
 /** @type {{name: string, status: Status, draw: Draw, time: number} | null} */
 let shown = null;

@@ -202,3 +202,19 @@ export interface GatewayKey extends Holder {
 export interface Team extends Holder {
   members: string[];
 }
+
+/** Its times are Unix seconds. */
+export interface Batch {
+  id: string;
+  client: string;
+  endpoint: string;
+  status: string;
+  total: number;
+  completed: number;
+  failed: number;
+  created_at: number;
+  expires_at: number;
+  ended_at: number | null;
+  error: string | null;
+  waiting_for: string | null;
+}
