@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::AdminServer;
 use super::message::{AdminReply, AdminRequest, AdminResult};
+use crate::batches;
 use crate::config::Config;
 use crate::ledger::{Cursor, Filters, MOST_ROWS, Period, Report, Search, format_time, parse_time};
 use crate::limits::Time;
@@ -113,7 +114,7 @@ impl AdminServer {
 }
 
 pub fn batches(config: &Config) -> AdminResult {
-    let summaries = crate::batches::summaries(&config.server.data_dir);
+    let summaries = batches::summaries(&config.server.data_dir);
     let unreadable = |error| AdminReply::error(503, format!("the batches can't be read ({error})"));
     Ok(AdminReply::json(&summaries.map_err(unreadable)?))
 }

@@ -14,7 +14,8 @@ pub struct RequestsArgs {
     #[command(flatten)]
     period: PeriodArgs,
     /// How many requests a page has
-    #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..=MOST_ROWS as i64))]
+    #[arg(long, default_value_t = 50)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=MOST_ROWS as i64))]
     limit: u16,
     /// Where to go on from, as printed after the page before
     #[arg(long, value_name = "CURSOR")]

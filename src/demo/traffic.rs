@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Map, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 use super::Observations;
 use super::provider::ANSWER;
-use crate::clients::{KeyError, KeySpec, Keys};
+use crate::clients::{KeyError, KeySpec, Keys, TeamSpec};
 
 const BURST: usize = 6;
 const PAUSE: Duration = Duration::from_secs(1);
@@ -28,18 +28,31 @@ pub struct SimulatedClient {
     stream: bool,
 }
 
-/// Makes a gateway key for each.
+/// Makes a gateway key for each, and their teams.
 pub fn clients(keys: &Keys) -> Result<Vec<SimulatedClient>, KeyError> {
+    for team in ["engineering", "support"] {
+        keys.create_team(&TeamSpec {
+            name: team.into(),
+            terms: Map::new(),
+        })?;
+    }
+    let chat = "/v1/chat/completions";
     let all = [
-        ("coding-agent", "/v1/messages", 1000..5000, true),
-        ("support-chat", "/v1/chat/completions", 100..900, true),
-        ("batch-jobs", "/v1/chat/completions", 500..1500, false),
+        (
+            "coding-agent",
+            "engineering",
+            "/v1/messages",
+            1000..5000,
+            true,
+        ),
+        ("support-chat", "support", chat, 100..900, true),
+        ("batch-jobs", "engineering", chat, 500..1500, false),
     ];
-    let client = |(name, path, words, stream): (&str, _, _, _)| {
+    let client = |(name, team, path, words, stream): (&str, &str, _, _, _)| {
         let spec = KeySpec {
             name: name.into(),
             expires: None,
-            terms: Default::default(),
+            terms: Map::from_iter([("team".into(), team.into())]),
         };
         Ok(SimulatedClient {
             key: keys.create(spec)?.0,

@@ -98,36 +98,41 @@ impl<'a, F: FnMut(i64, &str, &Totals)> Grouper<'a, F> {
 
     /// Adds the stored rows that meet `condition`, which is SQL.
     pub fn add_stored(&mut self, connection: &Connection, condition: &str) -> Result<()> {
+        // A name that isn't asked for is left unread.
+        let names = Dimension::ALL.map(|dimension| match dimension {
+            // It is also a part of each model's and key's name.
+            Dimension::Provider => "provider",
+            _ if !self.dimensions.contains(&dimension) => "NULL",
+            Dimension::Tag => "tags",
+            _ => dimension.name(),
+        });
         let mut select = connection.prepare(&format!(
             "SELECT time, status, input_tokens, cached_tokens, cache_write_tokens, output_tokens,
-                reasoning_tokens, cost_usd, iif(attempts > 1, attempt_log, NULL),
-                client, purpose, team, user, tags, provider, model, key
-             FROM requests WHERE {condition}"
+                reasoning_tokens, cost_usd, iif(attempts > 1, attempt_log, NULL), {}
+             FROM requests WHERE {condition}",
+            names.join(", ")
         ))?;
-        let dimensions = self.dimensions;
         let mut rows = select.query([])?;
         while let Some(row) = rows.next()? {
-            let text = |column| -> Result<&str> {
-                Ok(row.get_ref(column)?.as_str_or_null()?.unwrap_or_default())
+            let name = |dimension: Dimension| -> Result<&str> {
+                let name = row.get_ref(9 + dimension as usize)?.as_str_or_null()?;
+                Ok(name.unwrap_or_default())
             };
-            let name = |dimension, column| match dimensions.contains(&dimension) {
-                true => text(column),
-                false => Ok(""),
-            };
-            let attempts: Vec<AttemptRow> = read_json(row, 8)?;
+            // One that can't be read must not hold up the indexer, and with it every write.
+            let attempts: Vec<AttemptRow> = read_json(row, 8).unwrap_or_default();
             self.add(&Summand {
                 second: row.get::<_, i64>(0)? / 1000,
                 status: row.get(1)?,
                 used: &read_used(row, 2)?,
-                client: name(Dimension::Client, 9)?,
-                purpose: name(Dimension::Purpose, 10)?,
-                team: name(Dimension::Team, 11)?,
-                user: name(Dimension::User, 12)?,
-                tags: name(Dimension::Tag, 13)?,
+                client: name(Dimension::Client)?,
+                purpose: name(Dimension::Purpose)?,
+                team: name(Dimension::Team)?,
+                user: name(Dimension::User)?,
+                tags: name(Dimension::Tag)?,
                 last_target: Target {
-                    provider: text(14)?,
-                    model: name(Dimension::Model, 15)?,
-                    key: name(Dimension::Key, 16)?,
+                    provider: name(Dimension::Provider)?,
+                    model: name(Dimension::Model)?,
+                    key: name(Dimension::Key)?,
                 },
                 attempts: &attempts,
             });

@@ -15,8 +15,10 @@ use super::period::{HOUR, MINUTE, round_down};
 use super::request_id::start_of;
 use super::rollup::{Breakdown, Rollup, Sums};
 
+/// A backlog of so many rows is indexed at once. A smaller one waits for the next sweep.
+pub const DUE_ROWS: i64 = 10_000;
 /// The most rows of one step, which new rows and other processes wait for.
-pub const STEP: i64 = 10_000;
+pub const STEP: i64 = 50_000;
 /// How many row ids make a block of `request_ids`.
 const BLOCK: i64 = 16_384;
 /// A request that took longer is found through `request_ids`.

@@ -11,6 +11,8 @@ use super::period::{DAY, round_down};
 
 /// For each client, day and kind of name. One client's names never take another's room.
 const MOST_NAMES: usize = 1000;
+/// Leaves room for other lists after one tag that differs in every request has filled as many.
+const MOST_TAG_LISTS: usize = 2 * MOST_NAMES;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Kind {
@@ -69,7 +71,7 @@ impl SeenNames {
             kept.insert(if has_own { tag } else { OTHER });
         }
         let list = serde_json::json!(kept).to_string();
-        if self.admit_up_to(10 * MOST_NAMES, client, Kind::TagList, &list) {
+        if self.admit_up_to(MOST_TAG_LISTS, client, Kind::TagList, &list) {
             list
         } else {
             serde_json::json!([OTHER]).to_string()

@@ -89,7 +89,7 @@ impl LedgerTable {
     fn keep_up_indexing(&self, transaction: &Transaction) -> rusqlite::Result<()> {
         for _ in (0..self.batch.rows.len()).step_by(indexer::STEP as usize) {
             let backlog = indexer::backlog(transaction)?;
-            if backlog.end - backlog.start < indexer::STEP {
+            if backlog.end - backlog.start < indexer::DUE_ROWS {
                 break;
             }
             indexer::step(transaction, &mut self.indexer_names.borrow_mut())?;

@@ -22,6 +22,7 @@ import {
 import {
   ChangeForm,
   changedTerms,
+  noteUnpriced,
   RowEditor,
   refusal,
   TERM_COLUMNS,
@@ -44,6 +45,7 @@ const editor = new RowEditor();
 export async function keys(page) {
   /** @type {[GatewayKey[], Team[]]} */
   const [all, teams] = await Promise.all([call("GET", "keys"), call("GET", "teams")]);
+  await noteUnpriced(all, "client");
   all.sort((a, b) => Number(b.state === "active") - Number(a.state === "active"));
   const setFilter = withValue((value) => {
     filter = value;
@@ -60,7 +62,12 @@ export async function keys(page) {
         h(
           "div.fields",
           {},
-          field("Filter by name or team", { type: "search", value: filter, oninput: setFilter }),
+          field("Find a key", {
+            type: "search",
+            placeholder: "By name or team",
+            value: filter,
+            oninput: setFilter,
+          }),
         ),
       all.length > 0
         ? table(

@@ -19,7 +19,9 @@ const PAUSE_PER_MS_TAKEN = 5;
 const LONGEST_PAUSE_MS = 15_000;
 const TOAST_MS = 6000;
 /** @type {Map<string, View>} */
-const VIEWS = new Map(Object.entries({ overview, providers, requests, usage, batches, keys, teams }));
+const VIEWS = new Map(
+  Object.entries({ overview, providers, requests, usage, batches, keys, teams }),
+);
 
 /** @type {{name: string, status: Status, draw: Draw, time: number} | null} */
 let shown = null;
@@ -138,7 +140,7 @@ function showFrame(name, status) {
   const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   render(find("footer"), [
     `keyweir ${status.version} on ${status.listen} · up ${up} · ${reload} · `,
-    `times are in ${zone} unless they say UTC`,
+    `times without a zone are in ${zone}`,
   ]);
 }
 

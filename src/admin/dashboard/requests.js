@@ -33,7 +33,7 @@ const FIELDS = [
   ["user", "End user", ""],
   ["tag", "Tag", ""],
   ["purpose", "Purpose", ""],
-  ["provider_request_id", "Provider's request id", ""],
+  ["provider_request_id", "Id at the provider", ""],
 ];
 
 /** @type {{address: string, rows: Row[], next?: string, problem?: string}} */
@@ -191,7 +191,7 @@ const COLUMNS = [
   ["Ended", opener],
   ["Status", outcome],
   ["Client", (row) => row.client ?? muted("–")],
-  ["Asked for", (row) => row.route ?? muted("–")],
+  ["Asked for", (row) => row.route ?? muted("–"), "whole-line"],
   ["Sent to", (row) => (row.provider ? target(row) : muted("–")), "whole-line"],
   [
     "Attempts",

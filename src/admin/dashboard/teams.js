@@ -9,6 +9,7 @@ import { badge, button, card, empty, field, heading, muted, table } from "./part
 import {
   ChangeForm,
   changedTerms,
+  noteUnpriced,
   RowEditor,
   refusal,
   TERM_COLUMNS,
@@ -25,6 +26,7 @@ const editor = new RowEditor();
 export async function teams(page) {
   /** @type {Team[]} */
   const all = await call("GET", "teams");
+  await noteUnpriced(all, "team");
   const spend = withQuery("#usage", { by: "team,client", since: "30d" });
   return () => [
     heading("Teams"),

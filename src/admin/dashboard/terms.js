@@ -2,10 +2,10 @@
 
 /** @import { Child } from "./dom.js" */
 /** @import { Column } from "./parts.js" */
-/** @import { Holder, Page } from "./types.js" */
-import { explain } from "./api.js";
+/** @import { Holder, Page, UsageRow } from "./types.js" */
+import { ask, explain } from "./api.js";
 import { h } from "./dom.js";
-import { date, money } from "./format.js";
+import { counted, date, money } from "./format.js";
 import { badge, bar, button, field, form, menu, muted } from "./parts.js";
 
 const PERIODS = { month: "a month", week: "a week", day: "a day", total: "in total" };
@@ -33,6 +33,20 @@ export function refusal({ refused }) {
   return [badge("bad", "Refused"), h("p.muted", {}, `${whose} is spent, ${until}`)];
 }
 
+/**
+ * Notes how many of each one's calls had no price this month, as its spend leaves those out.
+ * @param {Holder[]} holders
+ * @param {"client" | "team"} by
+ */
+export async function noteUnpriced(holders, by) {
+  const since = new Date().toISOString().slice(0, 7);
+  // Keys must stay in reach while the ledger can't be read.
+  /** @type {{answer: UsageRow[]}} */
+  const { answer } = await ask("usage", { by, since }).catch(() => ({ answer: [] }));
+  const counts = new Map(answer.map((row) => [row.name, row.unpriced]));
+  for (const holder of holders) holder.unpriced = counts.get(holder.name);
+}
+
 /** @type {Column<Holder>[]} */
 export const TERM_COLUMNS = [
   ["Spent", spent],
@@ -42,7 +56,11 @@ export const TERM_COLUMNS = [
 ];
 
 /** @param {Holder} holder */
-function spent({ spent_usd, budget }) {
+function spent({ spent_usd, budget, unpriced }) {
+  if (!budget && unpriced) {
+    const calls = `${counted(unpriced, "call")} this month had no price`;
+    return [spent_usd > 0 ? money(spent_usd) : "Unpriced", h("p.muted", {}, calls)];
+  }
   if (!budget) return [money(spent_usd), h("p.muted", {}, "this month")];
   const share = budget.usd > 0 ? spent_usd / budget.usd : 1;
   return [
@@ -55,7 +73,7 @@ function spent({ spent_usd, budget }) {
 /** @param {Holder} holder */
 function limits(holder) {
   const set = Object.entries(holder.limits).filter(([, value]) => value !== null);
-  return set.map(([name, value]) => `${name} ${value}`).join(", ");
+  return set.map(([name, value]) => `${name} ${value?.toLocaleString("en")}`).join(" · ");
 }
 
 /**

@@ -187,6 +187,8 @@ export interface Holder {
   limits: Record<string, number | string | null>;
   budget: { usd: number; per: "day" | "week" | "month" | "total" } | null;
   spent_usd: number;
+  /** Added by the page. */
+  unpriced?: number;
   refused: { by: "key" | "team"; until: string | null } | null;
 }
 

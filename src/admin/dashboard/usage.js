@@ -195,7 +195,7 @@ function columns(by, { since, until, total }) {
     ["Requests", (row) => count(row.requests), "number"],
     ["Errors", (row) => count(row.errors), "number"],
     ["Tokens in", (row) => count(row.input_tokens), "number"],
-    ["Of those, cached", (row) => count(row.cached_tokens), "number"],
+    ["Cached", (row) => count(row.cached_tokens), "number"],
     ["Tokens out", (row) => count(row.output_tokens), "number"],
     ["Spend", spend, "number"],
     [

@@ -120,7 +120,7 @@ def test_a_model_without_a_price_is_never_free(
     upstream.script.append(HELLO)
     assert ask(gateway) == 200
     expect(page.get_by_role("group", name="Spend")).to_contain_text("Unpriced")
-    for view in ("Requests", "Usage"):
+    for view in ("Requests", "Usage", "Gateway keys"):
         row = visit(page, view).get_by_role("row").filter(has_text="tests")
         expect(row).to_contain_text("Unpriced")
         expect(row).not_to_contain_text("$")
