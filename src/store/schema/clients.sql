@@ -9,8 +9,8 @@ CREATE TABLE client_keys (
     expires INTEGER,
     revoked INTEGER,
     revision INTEGER NOT NULL UNIQUE,
-    origin TEXT,              -- once it has been rotated: what identified its first secret
-    overlap_ends INTEGER,     -- Unix seconds: a secret that was rotated out works until then
+    origin TEXT,              -- after a rotation: identifies the first key of this client
+    overlap_ends INTEGER,     -- Unix seconds: a key that was rotated out works until then
     changed INTEGER NOT NULL DEFAULT 0, -- Unix milliseconds
     narrowed INTEGER NOT NULL DEFAULT 0 -- whether it may do less than it once could
 ) STRICT;
