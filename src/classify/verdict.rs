@@ -76,6 +76,14 @@ impl Verdict {
         )
     }
 
+    /// The provider is down, overloaded or out of reach.
+    pub fn is_outage(self) -> bool {
+        matches!(
+            self,
+            Self::Transient { .. } | Self::Timeout | Self::Unreachable
+        )
+    }
+
     /// Its name in logs.
     pub fn name(self) -> &'static str {
         match self {

@@ -12,6 +12,7 @@ mod locate;
 mod log;
 mod probe;
 mod requests;
+mod route;
 mod serve;
 mod status;
 mod table;
@@ -58,6 +59,9 @@ enum Command {
         /// Also try each key with a request for a few tokens
         #[arg(long)]
         probe: bool,
+        /// Show where a request for this model goes, and why
+        #[arg(long, value_name = "NAME", conflicts_with = "probe")]
+        route: Option<String>,
     },
     /// Show how a running gateway's providers and keys stand
     Status {
@@ -159,7 +163,10 @@ fn execute(command: Command, options: Options) -> CommandResult {
     match command {
         Command::Serve { upgrade } => serve::serve(options.source()?, upgrade),
         Command::Demo => demo::demo(options.listen, options.admin_listen),
-        Command::Check { probe } => check(&options.source()?, probe),
+        Command::Check {
+            route: Some(name), ..
+        } => route::explain_route(&load(&options.source()?)?, &name),
+        Command::Check { probe, .. } => check(&options.source()?, probe),
         Command::Status { json } => status::status(options.source()?, json),
         Command::Connect { client } => connect::connect(client, options.source()?),
         Command::Keys(command) => keys::keys(command, options.source()?),

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Duration;
 
 use super::caller::Caller;
 use super::keys::Keys;
@@ -11,17 +10,13 @@ use super::limiter::{ClientDemand, Consumed};
 use super::open_calls::{CallNote, CallSize, OpenCall};
 use super::stage::Stage;
 use crate::config::{Client, Config, Timeouts};
-use crate::ledger::{Used, cost};
-use crate::limits::{
-    AWAIT_CLAIM, Blocked, Cause, Party, QueueSlot, ScopeLevel, Time, from_usd, renews,
-};
+use crate::ledger::Used;
+use crate::limits::{AWAIT_CLAIM, Blocked, Cause, Party, QueueSlot, ScopeLevel, Time, from_usd};
 use crate::routing::{
     Demand, Failover, NextStep, NoWait, Plan, Target, name_limit, queue_is_full, try_again,
+    until_renewal,
 };
 use crate::wire::{Fault, FaultKind, Usage};
-
-/// The output that is budgeted for when neither the request nor the model's settings bound it.
-const UNBOUNDED_OUTPUT: u64 = 32_768;
 
 impl Caller {
     /// A budget can't count what has no price, so a client with one is kept from such targets.
@@ -85,7 +80,7 @@ impl ClientPermit {
             let costs = plan
                 .targets
                 .iter()
-                .filter_map(|target| worst_case(target, demand));
+                .filter_map(|target| target.worst_cost(demand));
             worst_cost = costs.max().unwrap_or(0);
         }
         let stage = |level, client: &Arc<Client>, limits| {
@@ -96,7 +91,7 @@ impl ClientPermit {
                     class: demand.class,
                 },
                 input_tokens: demand.input_tokens,
-                max_output: demand.max_output.map(|it| for_all_choices(it, demand)),
+                max_output: demand.max_output.map(|it| demand.for_all_choices(it)),
                 worst_cost,
             };
             Stage::new(level, limits, demand, keys)
@@ -111,7 +106,7 @@ impl ClientPermit {
             size: CallSize {
                 input_tokens: demand.input_tokens,
                 max_output: demand.max_output,
-                choices: for_all_choices(1, demand),
+                choices: demand.for_all_choices(1),
             },
             settled: Settled::default(),
             note: None,
@@ -298,7 +293,7 @@ fn explain(stage: &Stage, blocked: &Blocked, now: Time) -> Fault {
                 FaultKind::RateLimited,
                 format!("has spent its budget of {budget}"),
             );
-            return used_up(fault, renews(budget.per, now).map(|at| at.since(now)));
+            return until_renewal(fault, blocked.until, now);
         }
         (Cause::TooLarge { limit }, _) => {
             let what = format!("may send no prompt above its limit of {limit} tokens");
@@ -311,44 +306,4 @@ fn explain(stage: &Stage, blocked: &Blocked, now: Time) -> Fault {
         (cause, _) => format!("is at its limit of {}", name_limit(cause)),
     };
     try_again(say(FaultKind::RateLimited, what), blocked.turn_comes(), now)
-}
-
-fn used_up(mut fault: Fault, renews_in: Option<Duration>) -> Fault {
-    fault.message += &match renews_in {
-        Some(wait) => format!(" It starts again in {} h.", wait.as_secs().div_ceil(3600)),
-        None => " The gateway's operator can raise it.".into(),
-    };
-    Fault {
-        permanent: true,
-        retry_after: renews_in,
-        ..fault
-    }
-}
-
-/// A bound on output holds for each of the answers that a request asks for.
-fn for_all_choices(output: u64, demand: &Demand) -> u64 {
-    output.saturating_mul(demand.choices.unwrap_or(1).max(1))
-}
-
-/// What a call costs if it writes all that it may, and its prompt is a quarter above the estimate.
-fn worst_case(target: &Target, demand: &Demand) -> Option<u64> {
-    let price = target.settings.price.as_ref()?;
-    let bounds = demand
-        .max_output
-        .into_iter()
-        .chain(target.settings.max_output);
-    let output = for_all_choices(bounds.min().unwrap_or(UNBOUNDED_OUTPUT), demand);
-    let input = demand
-        .input_tokens
-        .saturating_add(demand.input_tokens.div_ceil(4));
-    let plain = Usage {
-        input,
-        output,
-        ..Usage::default()
-    };
-    let cached = Usage {
-        cache_write: input,
-        ..plain
-    };
-    Some(from_usd(cost(plain, price).max(cost(cached, price))))
 }

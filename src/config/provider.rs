@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::families::Family;
 use super::units::{period, small_count, wait};
 use super::{
-    Authorities, CacheReads, Credential, DiscoveryPolicy, Egress, ErrorRule, Grant, Known,
+    Authorities, Budget, CacheReads, Credential, DiscoveryPolicy, Egress, ErrorRule, Grant, Known,
     LimitHeaders, Limits, Model, ModelTable, Origin, Reset, Timeouts,
 };
 use crate::wire::{Destination, Format};
@@ -32,6 +32,9 @@ pub struct Provider {
     pub rotation: Rotation,
     /// The limits on the provider as a whole.
     pub limits: Limits,
+    pub budget: Option<Budget>,
+    /// Whether the provider or any of its keys has a budget.
+    pub(super) has_budget: bool,
     /// The families of models that the provider serves as their makers do.
     pub(super) families: Vec<&'static Family>,
     /// What the user's and the preset's `[models]` tables say, from the most specific.
@@ -75,6 +78,10 @@ impl Provider {
             None => endpoint.format == client && !endpoint.named_only,
         };
         self.endpoints.iter().position(fits).unwrap_or(0)
+    }
+
+    pub fn has_budget(&self) -> bool {
+        self.has_budget
     }
 
     /// What the preset and the user say of a model.
@@ -245,6 +252,7 @@ pub struct Key {
     pub account: Option<Arc<Account>>,
     /// The key's own limits, over the provider's `key_limits` unless its account has those.
     pub limits: Limits,
+    pub budget: Option<Budget>,
 }
 
 impl Key {

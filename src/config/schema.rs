@@ -13,7 +13,8 @@ pub(super) use super::model::ModelFile;
 use super::reader::Short;
 use super::units::{lifetime, period, size, small_count, wait};
 use super::{
-    BatchSettings, DiscoveryPolicy, ErrorRule, Health, LimitHeaders, Limits, Rotation, Timeouts,
+    BatchSettings, Budget, DiscoveryPolicy, ErrorRule, Health, LimitHeaders, Limits, Rotation,
+    Strategy, Timeouts, When,
 };
 use crate::wire::{Format, Quirks};
 
@@ -134,6 +135,7 @@ pub(super) struct ProviderFile {
     pub rotation: Rotation,
     pub limits: Limits,
     pub key_limits: Limits,
+    pub budget: Option<Budget>,
     pub accounts: BTreeMap<String, AccountFile>,
     pub families: Vec<String>,
     pub models: BTreeMap<String, ModelFile>,
@@ -175,6 +177,7 @@ pub(super) struct KeyFile {
     pub proxy: Option<String>,
     #[serde(default)]
     pub limits: Limits,
+    pub budget: Option<Budget>,
 }
 
 impl KeyFile {
@@ -240,6 +243,8 @@ pub(super) struct RouteFile {
     pub max_attempts: Option<u32>,
     #[serde(default)]
     pub resume: bool,
+    #[serde(default)]
+    pub strategy: Strategy,
 }
 
 #[derive(Deserialize)]
@@ -248,4 +253,6 @@ pub(super) struct TargetFile {
     pub target: String,
     #[serde(default, deserialize_with = "small_count")]
     pub weight: Option<u32>,
+    #[serde(default)]
+    pub when: When,
 }

@@ -9,7 +9,9 @@ use std::time::Duration;
 use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{BatchSettings, Catalog, Client, Egress, Glob, Inputs, Provider, Terms, Timeouts, Tls};
+use super::{
+    BatchSettings, Catalog, Client, Egress, Inputs, Provider, Route, Terms, Timeouts, Tls,
+};
 
 #[derive(Debug)]
 pub struct Config {
@@ -153,38 +155,4 @@ impl PartialEq for Fleet {
         self.url.expose_secret() == other.url.expose_secret()
             && (&self.ca, &self.name, self.timeout) == (&other.ca, &other.name, other.timeout)
     }
-}
-
-#[derive(Debug)]
-pub struct Route {
-    pub name: Glob,
-    /// Never empty.
-    pub targets: Vec<RouteTarget>,
-    pub policy: RoutePolicy,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct RoutePolicy {
-    pub patience: Duration,
-    pub max_attempts: u32,
-    pub resume: bool,
-}
-
-impl Default for RoutePolicy {
-    fn default() -> Self {
-        Self {
-            patience: Duration::from_secs(3),
-            max_attempts: 8,
-            resume: false,
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct RouteTarget {
-    pub provider: Arc<Provider>,
-    /// A `*` in it stands for the name that the client asked for.
-    pub model: Arc<str>,
-    /// Neighbours that both have a weight are equals, and share the traffic in that proportion.
-    pub weight: Option<u32>,
 }

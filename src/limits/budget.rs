@@ -43,12 +43,19 @@ impl Spending {
         own.max(shared.map_or(0, |it| it.amount))
     }
 
+    pub fn has_any(&self) -> bool {
+        self.total.is_some_and(|total| total.in_all() > 0)
+    }
+
     /// Checks that `needed` fits `budget`, beside what calls in flight have `reserved`.
     pub fn check(&mut self, budget: Budget, needed: u64, reserved: u64, now: Time) -> Check {
         self.total.get_or_insert_default().advance(now);
         let left = from_usd(budget.usd).saturating_sub(self.spent(budget.per, now));
         if left == 0 {
-            return Err(Blocked::until(Time::NEVER, Cause::BudgetSpent));
+            return Err(Blocked::until(
+                period_end(budget.per, now),
+                Cause::BudgetSpent,
+            ));
         }
         // A call that may not fit goes alone, so that a budget can be used to its end.
         if reserved > 0 && reserved.saturating_add(needed) > left {
@@ -70,13 +77,16 @@ impl Spending {
     pub fn apply(&mut self, before: &Self, after: &Self, now: Time) {
         self.unpublished = self.unpublished.saturating_sub(before.unpublished);
         let own = self.total.get_or_insert_default();
-        match after.total {
+        match (before.total, after.total) {
+            (Some(before), Some(after)) => {
+                own.add_from(after, after.in_all().saturating_sub(before.in_all()), now)
+            }
             // The new total lacks what hasn't been published from here.
-            Some(mut total) => {
+            (None, Some(mut total)) => {
                 total.add_from(*own, self.unpublished, now);
                 *own = total;
             }
-            None => own.add(after.unpublished, now),
+            (_, None) => own.add(after.unpublished, now),
         }
         self.unpublished = self.unpublished.saturating_add(after.unpublished);
         if self.last_cost == 0 || after.unpublished > 0 {

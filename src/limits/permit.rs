@@ -91,6 +91,10 @@ impl<S: ScopeSet> Permit<S> {
         &self.call.choice
     }
 
+    pub fn choice_mut(&mut self) -> &mut S::Choice {
+        &mut self.call.choice
+    }
+
     /// The connection is up, and the call leaves now.
     pub fn sent(&mut self, now: Time) {
         self.progress(now, |_, _| {});

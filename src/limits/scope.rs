@@ -2,14 +2,15 @@
 //! account on one model.
 
 use super::blocked::{Blocked, Cause, Check, LimitSource, ScopeLevel, both};
-use super::budget::{Spending, budget_claim};
+use super::budget::{Spending, budget_claim, period_end};
 use super::cooldown::Cooldown;
 use super::cost::{Cost, Need};
 use super::counter::{Counter, UnitAmounts};
 use super::learned::Learned;
 use super::meter::{Meter, Rate, gap};
 use super::snapshot::{ScopeSnapshot, Update};
-use super::status::Headroom;
+use super::spend::to_usd;
+use super::status::{BudgetStatus, Headroom};
 use super::supply::{Period, SOON, Supply};
 use super::time::Time;
 use super::totals::{CountClaim, CountKind, ScopeClaim, ScopeTotals};
@@ -39,7 +40,22 @@ pub struct LimitedScope<'a> {
     pub scope: &'a mut Scope,
 }
 
-impl LimitedScope<'_> {
+impl<'a> LimitedScope<'a> {
+    /// A scope without a budget.
+    pub fn new(level: ScopeLevel, limits: &'a Limits, scope: &'a mut Scope) -> Self {
+        Self {
+            level,
+            limits,
+            budget: None,
+            scope,
+        }
+    }
+
+    /// Whether the scope keeps what its calls cost. A client's spend is shown even without a budget.
+    pub fn counts_spend(&self) -> bool {
+        self.budget.is_some() || self.level == ScopeLevel::Client
+    }
+
     pub fn check(self, need: Need, now: Time) -> Check {
         let Self {
             level,
@@ -150,6 +166,15 @@ impl Scope {
         self.spending.as_ref().map_or(0, |it| it.spent(per, now))
     }
 
+    pub fn budget_status(&self, budget: Option<Budget>, now: Time) -> Option<BudgetStatus> {
+        budget.map(|Budget { usd, per }| BudgetStatus {
+            usd,
+            per,
+            spent_usd: to_usd(self.spent(per, now)),
+            renews_in_ms: period_end(per, now).millis_after(now),
+        })
+    }
+
     pub fn last_cost(&self) -> u64 {
         self.spending.as_ref().map_or(0, |it| it.last_cost)
     }
@@ -217,10 +242,11 @@ impl Scope {
         ends.max().unwrap_or_default()
     }
 
-    /// Whether the scope has a call in flight, an operator's switch, or something that still
+    /// Whether the scope has a call in flight, an operator's switch, spend, or something that still
     /// limits.
     pub fn matters(&self, limits: &Limits, now: Time) -> bool {
-        self.off || self.meter.in_flight() > 0 || self.limits_until(limits) > now
+        let has_spend = self.spending.as_ref().is_some_and(|it| it.has_any());
+        self.off || has_spend || self.meter.in_flight() > 0 || self.limits_until(limits) > now
     }
 
     /// Ends the scope's cooldown, and lets a call find out whether a quota is still used up.

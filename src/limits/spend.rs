@@ -55,6 +55,10 @@ impl Spend {
         *self.sum(per)
     }
 
+    pub fn in_all(self) -> u64 {
+        self.total
+    }
+
     pub fn add(&mut self, amount: u64, now: Time) {
         self.advance(now);
         for per in PERIODS {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::blocked::{Blocked, LimitSource};
 use super::time::Time;
 use crate::classify::{Refusal, Unit};
+use crate::config::BudgetPeriod;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ProviderStatus {
@@ -26,13 +27,30 @@ pub struct ScopeStatus {
     pub in_flight: u64,
     pub holds: Vec<Hold>,
     pub limits: Vec<Headroom>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget: Option<BudgetStatus>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct BudgetStatus {
+    pub usd: f64,
+    pub per: BudgetPeriod,
+    pub spent_usd: f64,
+    /// `None` for a budget that never starts again.
+    pub renews_in_ms: Option<u64>,
+}
+
+impl BudgetStatus {
+    pub fn is_spent(&self) -> bool {
+        self.spent_usd >= self.usd
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Availability {
     Ready,
-    /// Nothing is left of some limit.
+    /// Nothing is left of some limit, or of the budget.
     Full,
     /// There is a cooldown or an open breaker, perhaps for one model only.
     Resting,
@@ -139,6 +157,7 @@ impl ScopeStatus {
             in_flight,
             holds,
             limits,
+            budget: None,
         }
     }
 
@@ -149,7 +168,9 @@ impl ScopeStatus {
             Availability::Off
         } else if self.holds.iter().any(tells) {
             Availability::Resting
-        } else if self.limits.iter().any(|limit| limit.remaining == 0) {
+        } else if self.limits.iter().any(|limit| limit.remaining == 0)
+            || self.budget.is_some_and(|it| it.is_spent())
+        {
             Availability::Full
         } else {
             Availability::Ready

@@ -9,8 +9,8 @@ use std::sync::{Arc, OnceLock};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
-use super::Pool;
 use super::queue_bounds::{WaitCount, Waiters};
+use super::{Pool, RouteMemory};
 use crate::config::{Config, Provider};
 use crate::limits::{
     Arbiter, Clock, Limiter, LimiterContext, LockedLimiter, ProviderStatus, QueueSlot, Ticket, Time,
@@ -26,6 +26,7 @@ pub struct Admission {
     on_configure: Mutex<Option<ConfigureHook>>,
     tickets: AtomicU64,
     waiters: Arc<Waiters>,
+    routes: RouteMemory,
     paced: AtomicU64,
     rotated: AtomicU64,
     failed_over: AtomicU64,
@@ -53,6 +54,7 @@ impl Admission {
             on_configure: Mutex::default(),
             tickets: AtomicU64::default(),
             waiters: Arc::default(),
+            routes: RouteMemory::default(),
             paced: AtomicU64::default(),
             rotated: AtomicU64::default(),
             failed_over: AtomicU64::default(),
@@ -137,6 +139,10 @@ impl Admission {
             known.unwrap_or_else(|| self.configure_provider(provider)),
             ticket,
         )
+    }
+
+    pub fn routes(&self) -> &RouteMemory {
+        &self.routes
     }
 
     pub fn waiters(&self) -> &Arc<Waiters> {

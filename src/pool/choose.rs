@@ -4,7 +4,7 @@ use super::{KeyChoice, KeyReservation, Pool, Selection, TargetDemand};
 use crate::classify::Unit;
 use crate::config::{MINUTE, Rotation};
 use crate::limits::{
-    Blocked, Cause, Check, Cost, Earmarks, Need, ScopeLevel, Time, UnitAmounts, both,
+    Blocked, Cause, Check, Cost, Earmarks, LimitedScope, Need, ScopeLevel, Time, UnitAmounts, both,
 };
 
 /// When no key has room, so many of those due first are asked exactly when they will.
@@ -80,8 +80,11 @@ impl Pool {
             }),
             self.breaker
                 .check(demand.requester, demand.last_resort, now),
-            self.whole
-                .check(ScopeLevel::Provider, &self.provider.limits, need, now),
+            LimitedScope {
+                budget: self.provider.budget,
+                ..LimitedScope::new(ScopeLevel::Provider, &self.provider.limits, &mut self.whole)
+            }
+            .check(need, now),
             model_pool
                 .whole
                 .check(ScopeLevel::Model, &model_pool.settings.limits, need, now),
@@ -92,8 +95,7 @@ impl Pool {
     fn check_key(&mut self, search: &KeySearch, key: usize) -> Check {
         let now = self.now;
         let [_, _, narrow @ ..] = self.scopes(self.selection(search.model_pool, key));
-        let checks =
-            narrow.map(|(level, limits, scope)| scope.check(level, limits, search.need, now));
+        let checks = narrow.map(|scope| scope.check(search.need, now));
         checks.into_iter().fold(Ok(()), both)
     }
 
@@ -238,6 +240,7 @@ impl Pool {
                 .learned
                 .basis(),
             used_by_others: UnitAmounts::default(),
+            dollars: 0,
         }
     }
 

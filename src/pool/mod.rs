@@ -17,6 +17,7 @@ mod queue_bounds;
 mod react;
 mod recent;
 mod rotation;
+mod route_memory;
 mod scope_set;
 mod scopes_by_index;
 mod shares;
@@ -33,12 +34,13 @@ use prompt_cache::PromptCache;
 pub use queue_bounds::{QueueBounds, QueuePlace};
 pub use react::CallOutcome;
 use recent::Recent;
+pub use route_memory::RouteMemory;
 pub use scope_set::KeyPermit;
 
 use crate::config::{Key, Limits, Provider};
 use crate::limits::{
-    AccountId, Announcement, Basis, Learned, LimiterContext, Party, Reservation, Scope, ScopeId,
-    ScopeLevel, Time, UnitAmounts,
+    AccountId, Announcement, Basis, Learned, LimitedScope, LimiterContext, Party, Reservation,
+    Scope, ScopeId, ScopeLevel, Time, UnitAmounts,
 };
 
 /// In the order of [`Pool::scopes`].
@@ -61,6 +63,8 @@ pub struct TargetDemand {
     pub model: Arc<str>,
     pub input_tokens: u64,
     pub max_output: Option<u64>,
+    /// What is reserved of a budget, in billionths of a dollar.
+    pub worst_cost: u64,
     /// Set if the conversation is worth keeping on one key.
     pub conversation: Option<u64>,
     /// The fingerprint of the key to use if that has room.
@@ -100,6 +104,8 @@ pub struct KeyChoice {
     basis: Basis,
     /// How much of the key's learned quotas other processes had used when the call was sent.
     used_by_others: UnitAmounts,
+    /// What the call has cost, in billionths of a dollar.
+    dollars: u64,
 }
 
 type KeyReservation = Reservation<KeyChoice>;
@@ -240,29 +246,26 @@ impl Pool {
 
     /// Everything that a call on `selection` counts against, from the widest: the provider and the
     /// model, which hold for every key, and then the four that depend on the key.
-    fn scopes(&mut self, selection: Selection) -> [(ScopeLevel, &Limits, &mut Scope); 6] {
+    fn scopes(&mut self, selection: Selection) -> [LimitedScope<'_>; 6] {
         let model_pool = &mut self.model_pools[selection.model_pool];
         let key = &mut self.keys[selection.key];
         let account = &mut self.accounts[selection.account];
+        let settings = &model_pool.settings;
+        let of_account = model_pool.accounts.at(selection.account);
+        let of_key = model_pool.keys.at(selection.key);
         [
-            (ScopeLevel::Provider, &self.provider.limits, &mut self.whole),
-            (
-                ScopeLevel::Model,
-                &model_pool.settings.limits,
-                &mut model_pool.whole,
-            ),
-            (ScopeLevel::Account, &account.limits, &mut account.scope),
-            (ScopeLevel::Key, &key.config.limits, &mut key.scope),
-            (
-                ScopeLevel::AccountModel,
-                &model_pool.settings.key_limits,
-                model_pool.accounts.at(selection.account),
-            ),
-            (
-                ScopeLevel::KeyModel,
-                &Limits::NONE,
-                model_pool.keys.at(selection.key),
-            ),
+            LimitedScope {
+                budget: self.provider.budget,
+                ..LimitedScope::new(ScopeLevel::Provider, &self.provider.limits, &mut self.whole)
+            },
+            LimitedScope::new(ScopeLevel::Model, &settings.limits, &mut model_pool.whole),
+            LimitedScope::new(ScopeLevel::Account, &account.limits, &mut account.scope),
+            LimitedScope {
+                budget: key.config.budget,
+                ..LimitedScope::new(ScopeLevel::Key, &key.config.limits, &mut key.scope)
+            },
+            LimitedScope::new(ScopeLevel::AccountModel, &settings.key_limits, of_account),
+            LimitedScope::new(ScopeLevel::KeyModel, &Limits::NONE, of_key),
         ]
     }
 

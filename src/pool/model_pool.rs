@@ -79,7 +79,8 @@ impl Pool {
             CacheReads::Counted | CacheReads::Refunded => 0,
         };
         let counted = prompt.saturating_sub(cached);
-        let cost = model_pool.forecast.cost(counted, demand.max_output);
+        let mut cost = model_pool.forecast.cost(counted, demand.max_output);
+        cost.dollars = demand.worst_cost;
         Need {
             cost,
             prompt,

@@ -57,6 +57,7 @@ impl Pool {
     pub fn status(&mut self, lines: Vec<LineStatus>) -> ProviderStatus {
         let now = self.now;
         let mut standing = ScopeStatus::new(&self.provider.name, self.whole.meter.in_flight());
+        standing.budget = self.whole.budget_status(self.provider.budget, now);
         let whole = Findings::of(&mut self.whole, &self.provider.limits, now);
         whole.and(self.breaker.hold(now)).add_to(&mut standing);
         for model_pool in &mut self.model_pools {
@@ -84,6 +85,7 @@ impl Pool {
         let now = self.now;
         let own = self.keys.iter_mut().map(|key| {
             let mut standing = ScopeStatus::new(&key.config.name, key.scope.meter.in_flight());
+            standing.budget = key.scope.budget_status(key.config.budget, now);
             Findings::of(&mut key.scope, &key.config.limits, now).add_to(&mut standing);
             Some(standing)
         });

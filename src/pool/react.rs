@@ -189,15 +189,10 @@ impl Pool {
     fn learn(&mut self, call: &KeyReservation, verdict: Verdict) {
         let size = call.prompt;
         let now = self.now;
-        let [
-            _,
-            (.., model),
-            (_, account, _),
-            (_, key, _),
-            (_, key_model, share),
-            _,
-        ] = self.scopes(call.selection);
-        let configured = [account, key, key_model];
+        let [_, model, account, key, share, _] = self.scopes(call.selection);
+        let configured = [account.limits, key.limits, share.limits];
+        let model = model.scope;
+        let share = share.scope;
         let others = share.meter.in_flight();
         match verdict {
             Verdict::Success => {

@@ -9,7 +9,7 @@ use crate::classify::{Quota, Verdict};
 use crate::config::{Key, Limits, Provider, Reset};
 use crate::limits::{
     Blocked, Cause, Check, Cost, Earmarks, LimitedScope, Party, Permit, ScopeId, ScopeLevel,
-    ScopeSet, Time, drain_time,
+    ScopeSet, Time, drain_time, from_usd,
 };
 
 /// The room for one call on one of a provider's keys.
@@ -28,6 +28,11 @@ impl KeyPermit {
     /// Whether the key whose turn it was had no room.
     pub fn is_rotated(&self) -> bool {
         self.choice().rotated
+    }
+
+    /// Says what the call has cost, before the permit is settled.
+    pub fn charge(&mut self, usd: f64) {
+        self.choice_mut().dollars = from_usd(usd);
     }
 
     /// The reply's head has arrived, whether of a success or an error.
@@ -121,17 +126,12 @@ impl ScopeSet for Pool {
         keys.chain(accounts)
             .chain(wide)
             .any(|limits| *limits != Limits::NONE)
+            || self.provider.has_budget()
             || model_pool.scopes().any(|scope| !scope.learned.is_empty())
     }
 
     fn limited<'a>(&'a mut self, choice: &'a KeyChoice) -> impl Iterator<Item = LimitedScope<'a>> {
-        let scopes = self.scopes(choice.selection).into_iter();
-        scopes.map(|(level, limits, scope)| LimitedScope {
-            level,
-            limits,
-            budget: None,
-            scope,
-        })
+        self.scopes(choice.selection).into_iter()
     }
 
     fn scope_id(&self, choice: &KeyChoice, level: ScopeLevel) -> ScopeId {
@@ -148,8 +148,10 @@ impl ScopeSet for Pool {
 
     fn used(&self, call: &KeyReservation, outcome: &CallOutcome<'_>) -> Cost {
         let cache_reads = self.model_pools[call.selection.model_pool].cache_reads;
-        self.discount_if_moved(call, *outcome)
-            .cost(call.cost, cache_reads)
+        let outcome = self.discount_if_moved(call, *outcome);
+        let mut used = outcome.cost(call.cost, cache_reads);
+        used.dollars = call.dollars;
+        used
     }
 
     fn on_time(&mut self, now: Time) {

@@ -217,6 +217,13 @@ impl Pool {
             let mut of_keys = Supply::NONE;
             for &key in &account.keys {
                 let pooled = &mut self.keys[key];
+                if pooled
+                    .scope
+                    .budget_status(pooled.config.budget, now)
+                    .is_some_and(|it| it.is_spent())
+                {
+                    continue;
+                }
                 let own = pooled.scope.supply(&pooled.config.limits, now);
                 let for_model = model_pool.keys.at(key).supply(&Limits::NONE, now);
                 of_keys = of_keys.plus(&own.within(&for_model).usable());

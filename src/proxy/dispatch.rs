@@ -303,7 +303,6 @@ fn route(
         return Ok(Dispatched::Own(reply.into()));
     }
     client.record.route = Some(plan.route.clone());
-    caller.keep_to_prices(&mut plan)?;
     let demand = Demand {
         client: caller.name(),
         class: read_class(caller, &client.head().headers)?,
@@ -317,6 +316,9 @@ fn route(
         conversation: Some(incoming.conversation),
         prefer_key: incoming.issuing_key(&gateway.signature_cache),
     };
+    let now = gateway.now();
+    plan.choose(&demand, gateway.admission.routes(), now)?;
+    caller.keep_to_prices(&mut plan)?;
     let request = ClientRequest::new(
         incoming,
         buffers,
@@ -325,7 +327,6 @@ fn route(
         plan.policy.resume,
         &client.head().headers,
     );
-    let now = gateway.now();
     let mut client_permit = ClientPermit::new(&gateway.keys, caller, config, &plan, &demand)?;
     if let Some(permit) = &mut client_permit {
         client.record.open_call(permit);

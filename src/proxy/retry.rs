@@ -80,7 +80,10 @@ impl Retries {
             Outcome::Called(report) => *report,
         };
         self.teach_target(&report, state, now);
-        let CallReport { permit, usage, .. } = report;
+        let CallReport {
+            mut permit, usage, ..
+        } = report;
+        permit.charge(report.charge.map_or(0.0, |charge| charge.usd));
         let written = usage.map_or(0, |usage| usage.output);
         self.output_tokens = self.output_tokens.saturating_add(written);
         let ending = match report.result {
@@ -118,11 +121,25 @@ impl Retries {
         }
     }
 
-    /// A call shows how its model counts a prompt's tokens, or how long a prompt may be.
+    /// A call shows how quick its model is, how it counts a prompt's tokens, or how long a prompt
+    /// may be.
     fn teach_target(&self, report: &CallReport, state: &RequestState, now: Time) {
         let Some(ReplySource { target, .. }) = &state.source else {
             return;
         };
+        let has_failed = matches!(&report.result, CallResult::Failed(failed) if failed.failure.verdict.is_outage());
+        let answered = matches!(
+            report.result,
+            CallResult::Answered | CallResult::Forwarded(..)
+        )
+        .then_some(now);
+        let latency = report
+            .first_content
+            .or(answered)
+            .map(|at| at.since(report.began));
+        if latency.is_some() || has_failed {
+            state.failover.note_latency(latency, now);
+        }
         // A resumed call is sent more than the prompt.
         let counts_prompt =
             !report.is_estimate && !report.has_iterations && self.first_cut.is_none();

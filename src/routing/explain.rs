@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::plan::list;
+use super::advice::{did_you_mean, list};
+use super::plan::Target;
 use super::target_state::TargetState;
 use crate::classify::{Failure, Refusal, Unit, Verdict};
 use crate::config::MINUTE;
@@ -21,7 +22,7 @@ const KEYS: usize = 5;
 pub fn give_up(states: &[TargetState], now: Time) -> Fault {
     let mut faults: Vec<_> = states
         .iter()
-        .filter_map(|state| fault(state, now))
+        .filter_map(|state| Some(with_suggestion(fault(state, now)?, &state.target)))
         .collect();
     faults.sort_by_key(|fault| (uselessness(fault), fault.retry_after));
     let mut faults = faults.into_iter();
@@ -102,6 +103,29 @@ fn fault(state: &TargetState, now: Time) -> Option<Fault> {
     }
 }
 
+/// Adds the provider's nearest names to the error for a model that it lacks.
+fn with_suggestion(
+    mut fault: Fault,
+    Target {
+        provider, model, ..
+    }: &Target,
+) -> Fault {
+    if fault.kind == FaultKind::NoSuchModel {
+        let listing = provider.known.discovered();
+        let offered = listing
+            .keys()
+            .filter(|name| provider.discovery.offers(name));
+        let names = offered
+            .chain(provider.named_models())
+            .filter(|name| *name != model);
+        let names = names.map(|name| format!("{}/{name}", provider.name));
+        if let Some(guess) = did_you_mean(&format!("{}/{model}", provider.name), names) {
+            fault.message = format!("{} {guess}", sentence(&fault.message));
+        }
+    }
+    fault
+}
+
 /// `key` is the fingerprint of the key that had the failure.
 fn failed(state: &TargetState, failure: &Failure, key: u64) -> Fault {
     let fault = failure.fault.clone();
@@ -157,6 +181,9 @@ fn blocked_fault(state: &TargetState, blocked: &Blocked, now: Time) -> Fault {
         _ => FaultKind::RateLimited,
     };
     let mut fault = Fault::new(kind, format!("{} {}.", state.target, describe(blocked)));
+    if blocked.cause == Cause::BudgetSpent {
+        return until_renewal(fault, blocked.until, now);
+    }
     fault.permanent = kind == FaultKind::Upstream;
     if matches!(
         blocked.cause,
@@ -191,6 +218,30 @@ pub fn try_again(mut fault: Fault, until: Time, now: Time) -> Fault {
     fault.retry_after = Some(Duration::from_secs(seconds));
     fault.message += &format!(" Try again in {seconds} s.");
     fault
+}
+
+/// Tells the client when a spent budget starts again, and that no retry before then can help.
+pub fn until_renewal(mut fault: Fault, renews: Time, now: Time) -> Fault {
+    let wait = (renews != Time::NEVER).then(|| renews.since(now));
+    fault.message += &match wait {
+        Some(wait) => format!(" It starts again in {} h.", wait.as_secs().div_ceil(3600)),
+        None => " The gateway's operator can raise it.".into(),
+    };
+    Fault {
+        permanent: true,
+        retry_after: wait,
+        ..fault
+    }
+}
+
+/// A budget can't count what has no price.
+pub fn unpriced(target: &Target) -> Fault {
+    let message = format!(
+        "{} has a budget, and {target} has no price to count against it; give the model a `price` \
+         in the gateway's config (zeros if it is free)",
+        target.provider.name
+    );
+    Fault::new(FaultKind::Forbidden, message)
 }
 
 /// The amount and the setting of the limit behind `cause`. Empty if it is no limit.
@@ -259,7 +310,12 @@ pub fn describe(blocked: &Blocked) -> String {
              table under the provider's `models`"
                 .into()
         }
-        Cause::BudgetSpent => "has spent its budget".into(),
+        Cause::BudgetSpent if blocked.level == ScopeLevel::Provider => {
+            "can't be used: the provider's `budget` in the gateway's config is spent".into()
+        }
+        Cause::BudgetSpent => {
+            "can't be used: each key's `budget` in the gateway's config is spent".into()
+        }
         Cause::BudgetReserved => "has calls in flight that may use the rest of its budget".into(),
         Cause::NoKeyLeft => "has no key left to try".into(),
         Cause::SwitchedOff if blocked.level == ScopeLevel::Provider => {

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use crate::config::{Config, Model, Provider, Route, RoutePolicy};
+use super::advice::{did_you_mean, list};
+use crate::config::{Config, Model, Provider, Route, RoutePolicy, When};
 use crate::limits::chance;
 use crate::wire::{Fault, FaultKind, Format};
 
@@ -45,19 +46,38 @@ pub struct Plan {
     /// In order of preference. Never empty.
     pub targets: Vec<Target>,
     pub policy: RoutePolicy,
-    /// One for each target, or none.
-    weights: Vec<Option<u32>>,
+    pub matched: Match,
+    /// One for each target of a route. They have weights only where the order is the config's.
+    entries: Vec<RouteEntry>,
+}
+
+/// What a name was taken for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Match {
+    Route,
+    Pattern,
+    ProviderAndModel,
+    /// A model's name alone, which only one provider can be meant by.
+    Model,
+}
+
+/// What a route says of one of its targets.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RouteEntry {
+    weight: Option<u32>,
+    pub when: When,
 }
 
 impl Plan {
-    fn direct(provider: &Arc<Provider>, model: &str) -> Self {
+    fn direct(provider: &Arc<Provider>, model: &str, matched: Match) -> Self {
         let target = Target::new(provider, model.into());
         let route = target.to_string().into();
         Self {
             route,
             targets: vec![target],
             policy: RoutePolicy::default(),
-            weights: Vec::new(),
+            matched,
+            entries: Vec::new(),
         }
     }
 
@@ -71,11 +91,20 @@ impl Plan {
             };
             Target::new(&target.provider, named)
         });
+        let entries = route.targets.iter().map(|target| RouteEntry {
+            weight: target.weight,
+            when: target.when,
+        });
         Self {
             route: route.name.0.clone(),
             targets: targets.collect(),
             policy: route.policy,
-            weights: route.targets.iter().map(|target| target.weight).collect(),
+            matched: if route.name.is_exact() {
+                Match::Route
+            } else {
+                Match::Pattern
+            },
+            entries: entries.collect(),
         }
     }
 
@@ -94,22 +123,44 @@ impl Plan {
             return false;
         }
         let mut targets = self.targets.iter();
-        self.weights.retain(|_| targets.next().is_some_and(&suits));
+        self.entries.retain(|_| targets.next().is_some_and(&suits));
         self.targets.retain(suits);
         true
     }
 
+    /// As [`Self::narrow`], by what the route says of each target.
+    pub(super) fn keep_entries(&mut self, suits: impl Fn(&RouteEntry) -> bool) -> bool {
+        if !self.entries.iter().any(&suits) {
+            return self.entries.is_empty();
+        }
+        let mut entries = self.entries.iter();
+        self.targets.retain(|_| entries.next().is_some_and(&suits));
+        self.entries.retain(suits);
+        true
+    }
+
+    /// Each target's `when`, until a strategy has changed their order.
+    pub fn conditions(&self) -> impl Iterator<Item = When> {
+        let stated = self.entries.iter().map(|entry| entry.when);
+        stated.chain(std::iter::repeat(When::default()))
+    }
+
+    /// A target's weight among its equals, if it has any.
+    pub fn weight(&self, index: usize) -> Option<u32> {
+        self.entries.get(index)?.weight
+    }
+
     /// A target's rank, which equals share, and its lot among them. Lower goes first.
     pub(super) fn standing(&self, index: usize, seed: u64) -> (usize, f64) {
-        let Some(&Some(weight)) = self.weights.get(index) else {
+        let Some(weight) = self.weight(index) else {
             return (index, 0.0);
         };
         let equals_before = self
-            .weights
+            .entries
             .iter()
             .take(index)
             .rev()
-            .take_while(|it| it.is_some())
+            .take_while(|it| it.weight.is_some())
             .count();
         // The least of exponential draws falls to each in proportion to its rate.
         let lot = -(1.0 - chance(seed, index as u64)).ln() / f64::from(weight);
@@ -125,7 +176,7 @@ pub fn resolve(config: &Config, model: &str) -> Result<Plan, Fault> {
     let direct = split.and_then(|(provider, rest)| Some((config.provider(provider)?, rest)));
     match (route, direct) {
         (Some(route), _) if route.name.is_exact() => Ok(Plan::routed(route, model)),
-        (_, Some((provider, rest))) => Ok(Plan::direct(provider, rest)),
+        (_, Some((provider, rest))) => Ok(Plan::direct(provider, rest, Match::ProviderAndModel)),
         (Some(route), None) => {
             let plan = Plan::routed(route, model);
             // What `{*}` leaves of a name may be empty, or a step in a path.
@@ -188,7 +239,7 @@ fn bare(config: &Config, model: &str) -> Result<Plan, Fault> {
         );
     }
     let advice = match candidates.as_slice() {
-        [only] => return Ok(Plan::direct(only, model)),
+        [only] => return Ok(Plan::direct(only, model, Match::Model)),
         [] => advice(config, model),
         several => {
             let names = several
@@ -200,7 +251,12 @@ fn bare(config: &Config, model: &str) -> Result<Plan, Fault> {
             )
         }
     };
-    let message = format!("The model `{model}` matches no route and names no provider. {advice}");
+    let message = match model.split_once('/') {
+        Some((provider, _)) if candidates.is_empty() => format!(
+            "The model `{model}` matches no route, and this gateway has no provider `{provider}`. {advice}"
+        ),
+        _ => format!("The model `{model}` matches no route and names no provider. {advice}"),
+    };
     Err(Fault {
         param: Some("model".into()),
         ..Fault::new(FaultKind::NoSuchModel, message)
@@ -212,27 +268,19 @@ fn advice(config: &Config, model: &str) -> String {
         return "No provider is configured: set a key such as OPENAI_API_KEY, or add a provider to the config.".into();
     }
     let mut names: Vec<_> = listed(config).into_iter().map(|(name, _)| name).collect();
-    if let Some((_, rest)) = model.split_once('/') {
+    if let Some((provider, rest)) = model.split_once('/') {
+        let is_typo = |name: &&str| {
+            strsim::damerau_levenshtein(&name.to_lowercase(), &provider.to_lowercase()) <= 2
+        };
+        let providers = config.providers.iter().map(|provider| &*provider.name);
         names.extend(
-            config
-                .providers
-                .iter()
-                .map(|provider| format!("{}/{rest}", provider.name)),
+            providers
+                .filter(is_typo)
+                .map(|name| format!("{name}/{rest}")),
         );
     }
-    names.retain(|name| name.len().abs_diff(model.len()) <= 2);
-    let lower = model.to_lowercase();
-    let distances = names.iter().map(|name| {
-        (
-            strsim::damerau_levenshtein(&name.to_lowercase(), &lower),
-            name,
-        )
-    });
-    let guess = distances
-        .min()
-        .filter(|(distance, _)| (1..=2).contains(distance) || lower != model && *distance == 0);
-    let guess = guess
-        .map(|(_, name)| format!("Did you mean `{name}`? "))
+    let guess = did_you_mean(model, names.into_iter())
+        .map(|guess| guess + " ")
         .unwrap_or_default();
     let providers = list(
         config.providers.iter().map(|provider| &provider.name),
@@ -281,22 +329,4 @@ pub fn listed(config: &Config) -> Vec<(String, Arc<str>)> {
         .chain(models)
         .filter(|(name, _)| seen.insert(name.clone()))
         .collect()
-}
-
-/// At `most` so many names, and how many more there are.
-pub(super) fn list(
-    names: impl ExactSizeIterator<Item = impl std::fmt::Display>,
-    most: usize,
-) -> String {
-    let more = names.len().saturating_sub(most);
-    let shown = names
-        .take(most)
-        .map(|name| format!("`{name}`"))
-        .collect::<Vec<_>>()
-        .join(", ");
-    if more > 0 {
-        format!("{shown} and {more} more")
-    } else {
-        shown
-    }
 }

@@ -13,6 +13,7 @@ mod batches;
 mod bedrock;
 mod capture;
 mod chaos;
+mod choosing;
 mod corpus;
 mod deploy;
 mod failover;

@@ -1,5 +1,6 @@
 //! One model's settings.
 
+mod cost;
 mod price;
 mod price_data;
 
@@ -7,6 +8,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+pub use self::cost::MOST_TOKENS;
 pub use self::price::{Price, PriceSource, PricedAs, PromptSize};
 pub use self::price_data::PriceData;
 use super::Limits;

@@ -77,6 +77,7 @@ pub(super) fn resolve(
             } else {
                 entry.limits.or(file.key_limits)
             },
+            budget: entry.budget,
             account,
         }));
     }
@@ -130,6 +131,7 @@ fn keyless(limits: Limits) -> Key {
         egress: None,
         priority: 1,
         account: None,
+        budget: None,
         limits,
     }
 }

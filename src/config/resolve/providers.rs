@@ -72,6 +72,8 @@ pub(super) fn resolve(
         name: label(name)?,
         endpoints,
         headers: headers(file.headers.as_ref(), context).under("headers")?,
+        budget: file.budget,
+        has_budget: file.budget.is_some() || keys.iter().any(|key| key.budget.is_some()),
         keys,
         warm: file.warm.unwrap_or(true),
         region: file.region,

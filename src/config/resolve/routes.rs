@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::config::error::{Checked, Problem, Under, refuse, shown};
 use crate::config::reader::{Short, read};
-use crate::config::schema::{RouteFile, Table};
-use crate::config::{Config, Glob, Provider, Route, RoutePolicy, RouteTarget};
+use crate::config::schema::{RouteFile, Table, TargetFile};
+use crate::config::{Config, Glob, Provider, Route, RoutePolicy, RouteTarget, Strategy, When};
 
 pub(super) fn resolve(table: &Table, providers: &[Arc<Provider>]) -> Checked<Vec<Route>> {
     let routes = table
@@ -41,9 +41,9 @@ pub(super) fn catch_all(model: &str, config: &mut Config) -> Checked<()> {
 fn sole_target(model: &str, providers: &[Arc<Provider>]) -> Checked<RouteTarget> {
     match providers {
         [only] if !model.contains('/') && model != &*only.name => {
-            target(&format!("{}/{model}", only.name), None, providers)
+            target(&format!("{}/{model}", only.name), providers)
         }
-        _ => target(model, None, providers),
+        _ => target(model, providers),
     }
 }
 
@@ -61,7 +61,7 @@ fn route(name: &str, value: &Value, providers: &[Arc<Provider>]) -> Checked<Rout
         .targets
         .iter()
         .enumerate()
-        .map(|(index, Short(entry))| target(&entry.target, entry.weight, providers).under(index));
+        .map(|(index, Short(entry))| entry_target(entry, file.strategy, providers).under(index));
     let targets = match targets.collect::<Checked<Vec<_>>>() {
         Ok(targets) if targets.is_empty() => refuse(r#"it has no targets; add a "provider/model""#),
         targets if value.is_object() => targets.under("targets"),
@@ -72,6 +72,7 @@ fn route(name: &str, value: &Value, providers: &[Arc<Provider>]) -> Checked<Rout
         patience: file.patience.unwrap_or(usual.patience),
         max_attempts: file.max_attempts.unwrap_or(usual.max_attempts),
         resume: file.resume,
+        strategy: file.strategy,
     };
     Ok(Route {
         name: Glob(name.trim().into()),
@@ -80,7 +81,28 @@ fn route(name: &str, value: &Value, providers: &[Arc<Provider>]) -> Checked<Rout
     })
 }
 
-fn target(text: &str, weight: Option<u32>, providers: &[Arc<Provider>]) -> Checked<RouteTarget> {
+fn entry_target(
+    entry: &TargetFile,
+    strategy: Strategy,
+    providers: &[Arc<Provider>],
+) -> Checked<RouteTarget> {
+    let TargetFile { weight, when, .. } = *entry;
+    if weight.is_some() && strategy != Strategy::Ordered {
+        return refuse("this route's `strategy` decides the order; remove one of the two")
+            .under("weight");
+    }
+    if when.min_prompt_tokens > when.max_prompt_tokens.or(Some(u64::MAX)) {
+        return refuse("no prompt is in this range: min_prompt_tokens is above max_prompt_tokens")
+            .under("when");
+    }
+    Ok(RouteTarget {
+        weight,
+        when,
+        ..target(&entry.target, providers)?
+    })
+}
+
+fn target(text: &str, providers: &[Arc<Provider>]) -> Checked<RouteTarget> {
     let names: Vec<&str> = providers.iter().map(|provider| &*provider.name).collect();
     let (name, model) = text.split_once('/').unwrap_or((text, ""));
     let name = name.trim();
@@ -98,7 +120,8 @@ fn target(text: &str, weight: Option<u32>, providers: &[Arc<Provider>]) -> Check
         (Some(provider), _) => Ok(RouteTarget {
             provider: Arc::clone(provider),
             model: model.into(),
-            weight,
+            weight: None,
+            when: When::default(),
         }),
         (None, "") => refuse(format!(
             "`{}` names no provider; write provider/model, with one of: {}",

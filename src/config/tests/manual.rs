@@ -15,6 +15,7 @@ fn the_example_and_every_sample_load() {
     let pages = [
         MANUAL,
         include_str!("../../../docs/providers.md"),
+        include_str!("../../../docs/routes.md"),
         include_str!("../../../docs/credentials.md"),
     ];
     let blocks = pages

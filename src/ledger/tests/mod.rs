@@ -156,10 +156,10 @@ fn each_token_is_priced_once() {
         ..PRICE
     };
     assert_eq!(
-        cost(usage, &with_cache),
+        with_cache.cost(usage),
         (900.0 + 150.0 + 400.0 + 750.0) / 1e6
     );
-    assert_eq!(cost(usage, &PRICE), (3000.0 + 750.0) / 1e6);
+    assert_eq!(PRICE.cost(usage), (3000.0 + 750.0) / 1e6);
 }
 
 #[test]

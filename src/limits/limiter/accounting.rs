@@ -3,7 +3,6 @@
 use super::LimiterState;
 use crate::limits::blocked::{Blocked, Cause, Check};
 use crate::limits::queue::Ticket;
-use crate::limits::scope::LimitedScope;
 use crate::limits::scope_set::{Earmarks, Reservation, ScopeSet};
 use crate::limits::totals::ScopeClaim;
 
@@ -104,14 +103,18 @@ impl<S: ScopeSet> LimiterState<S> {
         }
         let used = self.scopes.used(call, &outcome);
         let calendar = S::calendar(&call.choice);
-        for LimitedScope { scope, .. } in self.scopes.limited(&call.choice) {
+        for limited in self.scopes.limited(&call.choice) {
+            let counts_spend = limited.counts_spend();
+            let scope = limited.scope;
             match call.sent {
                 Some(sent) => scope
                     .meter
                     .settle(call.cost, used, sent, calendar, self.now),
                 None => scope.meter.refund(call.cost),
             }
-            scope.add_spend(used.dollars, self.now);
+            if counts_spend {
+                scope.add_spend(used.dollars, self.now);
+            }
             scope.end_call(call.serial);
         }
         self.scopes.on_settled(call, outcome);

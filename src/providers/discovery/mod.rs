@@ -56,10 +56,15 @@ impl Discovery {
         background.run(move |config| discovery.clone().run(config));
     }
 
-    async fn run(self: Arc<Self>, config: Arc<Config>) {
+    /// Reads the prices and the saved lists, without the network. This blocks.
+    pub fn restore(config: &Config) {
         // First, as the requests just after a start wait for it.
-        prices::restore(&config);
-        restore(&config);
+        prices::restore(config);
+        restore(config);
+    }
+
+    async fn run(self: Arc<Self>, config: Arc<Config>) {
+        Self::restore(&config);
         let asked = || {
             config
                 .providers

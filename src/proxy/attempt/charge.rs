@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use crate::config::{Model, Price, PriceSource};
-use crate::ledger::cost;
 use crate::routing::Target;
 use crate::wire::{Billing, Iteration, Usage};
 
@@ -35,7 +34,7 @@ impl Charge {
         let settings = served.as_ref().unwrap_or(own);
         let price = settings.price.as_ref()?;
         let usd = match iterations {
-            [] => cost(usage, price),
+            [] => price.cost(usage),
             _ => cost_of_iterations(target, usage.billing, iterations, price),
         };
         // Such a model isn't free: its reply has left out what it is paid by.
@@ -85,11 +84,11 @@ fn cost_of_iterations(
             },
             ..Usage::NONE
         };
-        cost(usage, price) - cost(fee, price)
+        price.cost(usage) - price.cost(fee)
     };
     let without_tokens = Usage {
         billing: whole,
         ..Usage::NONE
     };
-    iterations.iter().map(of_tokens).sum::<f64>() + cost(without_tokens, price)
+    iterations.iter().map(of_tokens).sum::<f64>() + price.cost(without_tokens)
 }

@@ -7,36 +7,14 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::search::{Round, Search};
+use super::strategy::Learner;
 use super::target_state::TargetState;
 use super::waiting::{NoWait, Wait, Waiting};
-use super::{Plan, Target, explain, fit};
-use crate::classify::CACHEABLE;
-use crate::config::{Class, Config, RoutePolicy, Timeouts};
+use super::{Demand, Plan, Target, explain, fit};
+use crate::config::{Config, RoutePolicy, Timeouts};
 use crate::limits::{AWAIT_CLAIM, Blocked, Party, Time, WaitReason};
 use crate::pool::{Admission, AdmissionTotals, KeyPermit, Requester, TargetDemand};
-use crate::wire::{Complaint, Diagnosis, Fault, Prompt, Rule};
-
-/// What the limiters need to know of a request.
-#[derive(Clone, Debug, Default)]
-pub struct Demand {
-    pub client: Arc<str>,
-    pub class: Class,
-    /// The gateway has other clients, for whom room is kept.
-    pub has_rivals: bool,
-    pub is_stream: bool,
-    /// How many answers it asks for, if it says.
-    pub choices: Option<u64>,
-    /// An estimate.
-    pub input_tokens: u64,
-    /// What must fit a target. `None` for a call such as a batch of embeddings.
-    pub prompt: Option<Prompt>,
-    pub max_output: Option<u64>,
-    pub body_bytes: usize,
-    /// A hash that is the same for each turn of a conversation.
-    pub conversation: Option<u64>,
-    /// The fingerprint of the key that issued the reasoning state in its history.
-    pub prefer_key: Option<u64>,
-}
+use crate::wire::{Complaint, Diagnosis, Fault, Rule};
 
 pub enum NextStep {
     Go(Go),
@@ -83,6 +61,8 @@ pub struct Failover {
     /// A target, and the room that a look ahead found on it.
     early: Option<Box<(usize, KeyPermit)>>,
     waiting: Waiting,
+    /// Only on a route that chooses its order.
+    learner: Option<Box<Learner>>,
     counted: AdmissionTotals,
 }
 
@@ -95,9 +75,7 @@ impl Failover {
         now: Time,
     ) -> Self {
         let ticket = admission.tickets(plan.targets.len());
-        let conversation = demand
-            .conversation
-            .filter(|_| demand.input_tokens >= CACHEABLE);
+        let conversation = demand.cached_conversation();
         // Among equals, a conversation draws the same lot each turn, and so finds its cache.
         let seed = conversation.unwrap_or(ticket ^ now.unix().as_secs().rotate_left(32));
         let requester = Requester::new(&demand.client, demand.conversation.unwrap_or(ticket));
@@ -107,13 +85,18 @@ impl Failover {
         };
         let mut states = Vec::with_capacity(plan.targets.len());
         for (index, target) in plan.targets.iter().enumerate() {
+            let worst_cost = target
+                .provider
+                .has_budget()
+                .then(|| target.worst_cost(&demand));
             let demand = TargetDemand {
                 party: party.clone(),
                 has_rivals: demand.has_rivals,
                 requester,
                 model: target.model.clone(),
                 input_tokens: demand.input_tokens,
-                max_output: demand.max_output,
+                max_output: demand.max_output.map(|it| demand.for_all_choices(it)),
+                worst_cost: worst_cost.flatten().unwrap_or(0),
                 conversation,
                 prefer_key: demand.prefer_key,
                 avoid: Default::default(),
@@ -129,6 +112,9 @@ impl Failover {
                 demand,
                 slot,
             ));
+            if let (Some(None), Some(state)) = (worst_cost, states.last_mut()) {
+                state.rule_out(explain::unpriced(target));
+            }
         }
         if let Some(prompt) = &demand.prompt {
             fit::screen(&mut states, prompt, demand.max_output);
@@ -137,6 +123,7 @@ impl Failover {
         states.sort_by(|a, b| a.rank.cmp(&b.rank).then_with(|| lot(a).total_cmp(&lot(b))));
         Self {
             admission,
+            learner: Learner::new(&plan, &demand),
             policy: plan.policy,
             states,
             current: 0,

@@ -1,5 +1,7 @@
 //! What the end of an attempt leaves of a request's options.
 
+use std::time::Duration;
+
 use super::{ErrorDiagnosis, Failover};
 use crate::classify::{Failure, Verdict};
 use crate::limits::Time;
@@ -13,6 +15,13 @@ use crate::wire::{Diagnosis, Fault, Usage};
 const MOST_UNANSWERED: usize = 3;
 
 impl Failover {
+    /// Notes how long the latest call took to begin its answer. `None` if it failed first, or hung.
+    pub fn note_latency(&self, latency: Option<Duration>, now: Time) {
+        if let Some((learner, state)) = self.learner.as_ref().zip(self.states.get(self.current)) {
+            learner.note(self.admission.routes(), &state.target, latency, now);
+        }
+    }
+
     pub fn succeeded(&mut self, mut permit: KeyPermit, usage: Option<Usage>, now: Time) {
         permit.settle(
             CallOutcome {

@@ -16,8 +16,9 @@ use crate::store::{StoreTable, json};
 const SWEEP_EVERY: Duration = Duration::from_secs(60 * 60);
 /// While the file can't be written, no more scopes than this wait for it.
 const MOST_WAITING: usize = 100_000;
-/// Finds the rows of what an operator has switched off. Those hold however long the gateway stops.
-const IS_OFF: &str = r#"state LIKE '%"off_until":%'"#;
+/// Finds the rows of what an operator has switched off, and of what has been spent of a budget.
+/// Those hold however long the gateway stops.
+const LASTS: &str = r#"(state LIKE '%"off_until":%' OR state LIKE '%"spend":%')"#;
 
 /// A provider's name, and one of its scopes.
 type RowId = (Arc<str>, ScopeId);
@@ -55,8 +56,10 @@ impl StoredScope {
 
     /// From when on the row says nothing.
     fn expires(&self) -> Time {
-        self.off_until
-            .map_or_else(|| self.snapshot.expires(), |_| Time::NEVER)
+        if self.off_until.is_some() || self.snapshot.spending.has_any() {
+            return Time::NEVER;
+        }
+        self.snapshot.expires()
     }
 
     /// The value of the column `lapses`. Rules may outlast [`LONGEST_COUNT`], and its row would
@@ -104,7 +107,7 @@ impl ProviderTable {
         let now = self.file.limiters.admission.now();
         let mut statement = connection.prepare(&format!(
             "SELECT provider, scope, state FROM limit_state
-             WHERE lapses BETWEEN ?1 AND ?2 OR {IS_OFF}"
+             WHERE lapses BETWEEN ?1 AND ?2 OR {LASTS}"
         ))?;
         let range = [second(now), second(now + LONGEST_COUNT)];
         let mut found: HashMap<_, Snapshots> = HashMap::new();
@@ -193,7 +196,7 @@ impl StoreTable for ProviderTable {
             replace.execute(params![&**provider, json(id)?, json(stored)?, lapses])?;
         }
         if self.now >= self.next_sweep {
-            let sweep = format!("DELETE FROM limit_state WHERE lapses < ?1 AND NOT {IS_OFF}");
+            let sweep = format!("DELETE FROM limit_state WHERE lapses < ?1 AND NOT {LASTS}");
             transaction.execute(&sweep, [second(self.now)])?;
         }
         Ok(())

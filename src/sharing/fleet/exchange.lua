@@ -156,6 +156,10 @@ local function take(scope, part)
   for _, counter in ipairs(part.counters) do
     add(scope, counter.name, counter.ends, counter.takes)
     if counter.reserves then hold.reserved = hold.reserved + counter.takes end
+    -- Gateways keep the last of a minute's room for newcomers, and so need its count as it changes.
+    if counter.name:find(':60000$') and 10 * total(scope.counts[counter.name]) > 9 * counter.limit then
+      urgent[scope] = true
+    end
   end
 end
 

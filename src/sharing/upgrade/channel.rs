@@ -68,7 +68,7 @@ impl Coordinator for PeerChannel<'_> {
             let Some(snapshot) = scopes.snapshot(&id) else {
                 continue;
             };
-            let scope = self.report_scope(agreement, &id, &snapshot);
+            let scope = self.report_scope(agreement, &owner, &id, &snapshot);
             if let Owner::Client(name) = &owner {
                 report.reserved = scope.as_ref().map_or(0, |it| it.in_flight.dollars());
                 report.client_scope = scope;
@@ -140,6 +140,7 @@ impl PeerChannel<'_> {
     fn report_scope(
         &self,
         agreement: &mut Agreement,
+        owner: &Owner,
         id: &ScopeId,
         snapshot: &ScopeSnapshot,
     ) -> Option<ScopeReport> {
@@ -149,7 +150,7 @@ impl PeerChannel<'_> {
                 in_flight.subtract(*theirs);
             }
         }
-        let after = compared_part(snapshot.clone());
+        let after = compared_part(snapshot.clone(), owner);
         let mut agree = || agreement.agreed.insert(id.clone(), after.clone());
         let before = match self.kind {
             ReportKind::View => None,
@@ -234,10 +235,14 @@ impl PeerChannel<'_> {
 }
 
 /// A snapshot without the fields that have a place of their own in a [`LimiterReport`].
-fn compared_part(snapshot: ScopeSnapshot) -> ScopeSnapshot {
+fn compared_part(snapshot: ScopeSnapshot, owner: &Owner) -> ScopeSnapshot {
+    let is_providers = matches!(owner, Owner::Provider(_));
     ScopeSnapshot {
         origin: 0,
-        spending: Spending::default(),
+        spending: Spending {
+            total: snapshot.spending.total.filter(|_| is_providers),
+            ..Spending::default()
+        },
         last_used: None,
         proven: false,
         in_flight: InFlight::default(),
@@ -266,7 +271,7 @@ fn apply_change(
     let stated = report.before.as_deref().cloned();
     let before = stated
         .or_else(|| agreement.agreed.insert(id.clone(), after.clone()))
-        .unwrap_or_else(|| compared_part(own));
+        .unwrap_or_else(|| compared_part(own, &scopes.owner()));
     scopes.apply(Update {
         id,
         before: &before,

@@ -4,6 +4,7 @@ mod capacity;
 mod conformance;
 mod connecting;
 mod coordinators;
+mod fairness;
 mod gateway_keys;
 mod ledgers;
 mod outages;

@@ -48,6 +48,8 @@ pub struct Prompt {
     grows: bool,
     /// The provider is asked to shorten it as needed.
     shrinks: bool,
+    /// The model is asked to reason.
+    asks_reasoning: bool,
 }
 
 impl Prompt {
@@ -63,6 +65,10 @@ impl Prompt {
         }
     }
 
+    pub fn asks_for_reasoning(&self) -> bool {
+        self.asks_reasoning
+    }
+
     pub fn has_tools(&self) -> bool {
         self.tools > 0
     }
@@ -75,6 +81,21 @@ impl Prompt {
     pub fn has_images(&self) -> bool {
         self.images > 0
     }
+}
+
+/// Whether one of the formats' settings for reasoning asks for some.
+fn turns_reasoning_on(setting: Json<'_>) -> bool {
+    let level = setting
+        .get("effort")
+        .or(setting.get("type"))
+        .or(setting.get("enabled"))
+        .or(setting.get("thinkingBudget"))
+        .or(setting.get("thinking_budget"))
+        .or(setting);
+    !level.is_empty()
+        && !matches!(level.word(), "none" | "disabled")
+        && level.bool() != Some(false)
+        && level.raw() != "0"
 }
 
 /// The formats share most field names, and none uses another's in a different sense.
@@ -118,6 +139,13 @@ impl<'a> Walk<'a> {
             | "mcp_servers"
             | "web_search_options"
             | "context" => prompt.grows = true,
+            "reasoning_effort" | "reasoning" | "thinking" | "think" => {
+                prompt.asks_reasoning |= turns_reasoning_on(value)
+            }
+            "generationConfig" | "generation_config" => {
+                let setting = value.get("thinkingConfig").or(value.get("thinking_config"));
+                prompt.asks_reasoning |= turns_reasoning_on(setting);
+            }
             "truncation" => prompt.shrinks |= value.word() == "auto",
             "transforms" | "truncate_prompt_tokens" => prompt.shrinks = true,
             "plugins" => (prompt.grows, prompt.shrinks) = (true, true),
