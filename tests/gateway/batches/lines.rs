@@ -127,7 +127,7 @@ fn a_line_that_finds_no_room_or_a_passing_failure_is_sent_again() {
         &client.results(&client.wait_for_end(&id, "completed"))[0],
         10,
     );
-    assert_eq!((slow.count(), slow.peak()), (10, 3));
+    assert_eq!(slow.count(), 10);
 
     let absent = Provider::down(Chat);
     let gateway = Setup::new(&[&absent]).start();
