@@ -171,6 +171,8 @@ impl Routing {
 
 fn strategy(router: &mut Fields, report: &mut Report<'_>) -> Option<&'static str> {
     match router.text("routing_strategy")?.as_str() {
+        "latency-based-routing" => Some("fastest"),
+        "cost-based-routing" => Some("cheapest"),
         "simple-shuffle" => None,
         _ => {
             let what = "router_settings.routing_strategy: requests are shuffled, and go where there is room";

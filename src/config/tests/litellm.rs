@@ -94,6 +94,23 @@ fn a_providers_name_hides_no_wildcard() {
 }
 
 #[test]
+fn a_strategy_is_carried_unless_it_would_promote_a_fallback() {
+    let yaml = list(&[
+        ("a", "model: groq/x"),
+        ("a", "model: xai/x"),
+        ("b", "model: xai/y"),
+    ]) + "router_settings:\n  routing_strategy: latency-based-routing\n";
+    assert_eq!(import(&yaml).0["routes"]["a"]["strategy"], "fastest");
+    assert_eq!(
+        import(&yaml.replace("latency", "cost")).0["routes"]["a"]["strategy"],
+        "cheapest"
+    );
+    let (config, notes) = import(&(yaml + "  fallbacks: [{a: [b]}]"));
+    assert_eq!(config["routes"]["a"][2], "xai/y");
+    assert_contains(&notes, "routing_strategy becomes a shuffle");
+}
+
+#[test]
 fn each_kind_of_deployment_gets_its_provider() {
     let azure = "https://acme.openai.azure.com";
     for (params, name, table) in [
