@@ -22,6 +22,8 @@ pub struct RoutePolicy {
     pub patience: Duration,
     pub max_attempts: u32,
     pub resume: bool,
+    /// The targets give the same vectors, although their models have different names.
+    pub same_embeddings: bool,
     pub strategy: Strategy,
 }
 
@@ -31,6 +33,7 @@ impl Default for RoutePolicy {
             patience: Duration::from_secs(3),
             max_attempts: 8,
             resume: false,
+            same_embeddings: false,
             strategy: Strategy::Ordered,
         }
     }

@@ -244,6 +244,8 @@ pub(super) struct RouteFile {
     #[serde(default)]
     pub resume: bool,
     #[serde(default)]
+    pub same_embeddings: bool,
+    #[serde(default)]
     pub strategy: Strategy,
 }
 

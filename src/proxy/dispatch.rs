@@ -10,7 +10,7 @@ use pingora::proxy::Session;
 use super::capacity::BufferReservation;
 use super::labels::{Labels, read_class};
 use super::record::Record;
-use super::request::{ClientRequest, Purpose};
+use super::request::{ClientRequest, Purpose, keep_to_one_embedding_model};
 use super::respond::Responder;
 use super::state::RequestState;
 use super::subrequest::Launcher;
@@ -174,7 +174,8 @@ async fn prepare(
             path,
         } => {
             let body = read_prompt(gateway, client, &config, &mut buffers).await?;
-            let incoming = Incoming::read_any(format, model, body)?;
+            let headers = &client.head().headers;
+            let incoming = Incoming::read_forwarded(format, model, path, headers, body)?;
             let purpose = Purpose::Forward { formats, path };
             return route(
                 gateway, &config, &caller, incoming, buffers, purpose, client,
@@ -312,11 +313,13 @@ fn route(
         input_tokens: incoming.input_tokens,
         prompt: (purpose == Purpose::Generate).then_some(incoming.prompt),
         max_output: incoming.max_tokens,
+        media: incoming.most_media(),
         body_bytes: incoming.size(),
         conversation: Some(incoming.conversation),
         prefer_key: incoming.issuing_key(&gateway.signature_cache),
     };
     let now = gateway.now();
+    keep_to_one_embedding_model(&incoming, &mut plan);
     plan.choose(&demand, gateway.admission.routes(), now)?;
     caller.keep_to_prices(&mut plan)?;
     let request = ClientRequest::new(

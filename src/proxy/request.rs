@@ -7,13 +7,13 @@ use http::{HeaderMap, HeaderValue};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::capacity::BufferReservation;
-use crate::config::{Key, Provider};
+use crate::config::{Endpoint, Key, Provider};
 use crate::limits::Time;
 use crate::providers::UpstreamRequest;
-use crate::routing::Target;
+use crate::routing::{Plan, Target};
 use crate::wire::{
-    Destination, Fault, FaultKind, Format, Incoming, Issuer, Outgoing, ReplyOptions, ReplyWriter,
-    Rule, ScopedSignatures, SignatureCache,
+    CallKind, Destination, Embeddings, Fault, FaultKind, Format, Incoming, Issuer, Outgoing,
+    ReplyOptions, ReplyWriter, Rule, ScopedSignatures, SignatureCache,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +30,8 @@ pub struct ClientRequest {
     pub incoming: Incoming,
     pub buffers: BufferReservation,
     pub purpose: Purpose,
+    /// How far a request for embeddings has come.
+    pub embeddings: Option<Box<Embeddings>>,
     /// Whether a stream that is cut is to be continued.
     resumable: bool,
     /// Stands for the caller and the conversation in the gateway's memory.
@@ -56,14 +58,15 @@ impl ClientRequest {
             let value = HeaderValue::from_bytes(&values.join(&b',')).ok()?;
             (!value.is_empty()).then_some((name, value))
         });
-        // Only completions stream in events that keyweir can read. Other replies are held whole.
-        incoming.stream &=
-            !matches!(purpose, Purpose::Forward { path, .. } if path != "/completions");
+        // Other replies are held whole, as keyweir can't read their events.
+        incoming.stream &= purpose == Purpose::Generate
+            || matches!(incoming.kind, CallKind::Completion | CallKind::Transcript);
         let resumable = resume && incoming.stream && purpose == Purpose::Generate;
         let scope = xxh3_64_with_seed(client.as_bytes(), incoming.conversation);
         Self {
             scope,
             own_headers: own_headers.collect(),
+            embeddings: Embeddings::new(&incoming).map(Box::new),
             incoming,
             buffers,
             purpose,
@@ -141,6 +144,10 @@ impl ClientRequest {
                 let usual = || at.generating(&to, self.incoming.stream);
                 (own.map_or_else(usual, |path| at.target(path)), outgoing)
             }
+            Purpose::Forward { .. } if let Some(embeddings) = &self.embeddings => {
+                let (path, outgoing) = embeddings.prepare(&self.incoming, &to)?;
+                (at.target(&path), outgoing)
+            }
             Purpose::Forward { path, .. } => {
                 (at.target(&to.path(path)), self.incoming.prepare_any(&to))
             }
@@ -151,6 +158,9 @@ impl ClientRequest {
         let mut call = UpstreamRequest::new(provider.clone(), endpoint, key.clone(), path);
         call.conversation = self.scope;
         call.body = std::mem::take(&mut outgoing.body);
+        let form_type = self.incoming.form_type().cloned();
+        call.headers
+            .extend(form_type.map(|it| ("content-type", it)));
         for (name, value) in self.own_headers.iter().filter(|_| outgoing.spliced) {
             let kept = to.header(
                 name,
@@ -163,6 +173,17 @@ impl ClientRequest {
             call.headers.extend(kept.map(|kept| (*name, kept)));
         }
         Ok((call, outgoing))
+    }
+
+    /// The tokens of the next call for embeddings, if it goes to `target`.
+    pub fn part_tokens(&self, target: &Target) -> Option<u64> {
+        let at = &target.provider.endpoints[embedding_endpoint(&self.incoming, target)?];
+        let to = Destination {
+            learned: &target.settings.learned,
+            ..Destination::new(at.format, &target.model, &target.settings.quirks)
+        };
+        let part = self.embeddings.as_ref()?.next_part(&self.incoming, &to);
+        part.ok().map(|part| part.tokens)
     }
 
     /// The endpoint to which one of `rules` sends this request.
@@ -190,6 +211,14 @@ impl ClientRequest {
             let ruled = ruled.filter(|_| settings.format.is_none());
             return Ok(ruled.unwrap_or_else(|| provider.endpoint_for(settings, format)));
         };
+        if self.embeddings.is_some() {
+            return embedding_endpoint(&self.incoming, target).ok_or_else(|| {
+                let message = format!(
+                    "{target} has no API for embeddings that keyweir knows; use another model"
+                );
+                Fault::new(FaultKind::Invalid, message)
+            });
+        }
         let mut endpoints = formats.iter().filter_map(|it| serving(provider, *it));
         endpoints.next().ok_or_else(|| {
             let message = format!(
@@ -205,4 +234,32 @@ impl ClientRequest {
 /// The provider's endpoint for `format`.
 fn serving(provider: &Provider, format: Format) -> Option<usize> {
     provider.endpoints.iter().position(|at| at.format == format)
+}
+
+/// Vectors from different models don't mix, so a request for embeddings keeps to the model of the
+/// first target that has any. That depends on the config alone, and so is the same for each request.
+pub fn keep_to_one_embedding_model(incoming: &Incoming, plan: &mut Plan) {
+    if !matches!(incoming.kind, CallKind::Embeddings(_)) || plan.policy.same_embeddings {
+        return;
+    }
+    let embeds = |target: &&Target| embedding_endpoint(incoming, target).is_some();
+    if let Some(first) = plan.targets.iter().find(embeds) {
+        let model = first.model.clone();
+        plan.narrow(|target| target.model == model);
+    }
+}
+
+/// Where a target is asked for embeddings: in the client's own format if it can be.
+fn embedding_endpoint(incoming: &Incoming, target: &Target) -> Option<usize> {
+    let CallKind::Embeddings(api) = incoming.kind else {
+        return None;
+    };
+    let settings = &target.settings;
+    let embeds = |(_, at): &(usize, &Endpoint)| {
+        let to = Destination::new(at.format, &target.model, &settings.quirks);
+        api.toward(&to).is_some() && (!at.named_only || settings.format == Some(at.format))
+    };
+    let endpoints = target.provider.endpoints.iter().enumerate().filter(embeds);
+    let best = endpoints.min_by_key(|(_, at)| at.format != incoming.client.format());
+    best.map(|(index, _)| index)
 }

@@ -88,9 +88,14 @@ impl Retries {
         self.output_tokens = self.output_tokens.saturating_add(written);
         let ending = match report.result {
             CallResult::Answered => RequestEnd::Answered,
-            CallResult::Forwarded(body, content_type) => {
-                RequestEnd::Forwarded(state.request.incoming.forwarded_reply(body), content_type)
+            CallResult::Forwarded(..)
+                if (state.request.embeddings.as_ref()).is_some_and(|it| it.has_parts_left()) =>
+            {
+                state.failover.succeeded(permit, usage, now);
+                state.failover.begin_next_part();
+                return None;
             }
+            CallResult::Forwarded(body, content_type) => RequestEnd::Forwarded(body, content_type),
             CallResult::Empty => {
                 let answer = mem::replace(&mut state.output, state.request.new_output(now));
                 self.on_empty = OnEmpty::Held(Box::new((answer, state.source.clone())));

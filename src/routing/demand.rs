@@ -27,6 +27,8 @@ pub struct Demand {
     /// What must fit a target. `None` for a call such as a batch of embeddings.
     pub prompt: Option<Prompt>,
     pub max_output: Option<u64>,
+    /// The most that its recordings, images or speech may use. Only budgets reserve for it.
+    pub media: Usage,
     pub body_bytes: usize,
     /// A hash that is the same for each turn of a conversation.
     pub conversation: Option<u64>,
@@ -38,6 +40,15 @@ impl Demand {
     /// A bound on output holds for each of the answers that a request asks for.
     pub fn for_all_choices(&self, output: u64) -> u64 {
         output.saturating_mul(self.choices.unwrap_or(1).max(1))
+    }
+
+    /// A call's usage, given its tokens of text.
+    fn with_media(&self, input: u64, output: u64) -> Usage {
+        Usage {
+            input: input.saturating_add(self.media.input),
+            output: output.saturating_add(self.media.output),
+            ..self.media
+        }
     }
 
     /// Its conversation, if the prompt is long enough for a provider to cache.
@@ -58,11 +69,8 @@ impl Target {
         let input = demand
             .input_tokens
             .saturating_add(demand.input_tokens.div_ceil(4));
-        let plain = Usage {
-            input,
-            output: demand.for_all_choices(bounds.min().unwrap_or(UNBOUNDED_OUTPUT)),
-            ..Usage::default()
-        };
+        let output = demand.for_all_choices(bounds.min().unwrap_or(UNBOUNDED_OUTPUT));
+        let plain = demand.with_media(input, output);
         let cached = Usage {
             cache_write: input,
             ..plain
@@ -76,11 +84,8 @@ impl Target {
         let output = demand
             .max_output
             .map_or(USUAL_OUTPUT, |most| most.min(USUAL_OUTPUT));
-        let usage = Usage {
-            input: counted.unwrap_or(demand.input_tokens),
-            output: demand.for_all_choices(output),
-            ..Usage::default()
-        };
+        let input = counted.unwrap_or(demand.input_tokens);
+        let usage = demand.with_media(input, demand.for_all_choices(output));
         Some(self.settings.price.as_ref()?.cost(usage))
     }
 }

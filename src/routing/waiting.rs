@@ -149,10 +149,15 @@ impl Waiting {
         self.has_begun = true;
     }
 
-    /// A stream that was cut waits afresh, and its client has its 200.
-    pub fn resume(&mut self, now: Time) {
+    /// Gives the request all of its timeout and its patience again.
+    pub fn start_afresh(&mut self) {
         self.spent = Duration::ZERO;
         self.spent_on_targets = Duration::ZERO;
+    }
+
+    /// A stream that was cut waits afresh, and its client has its 200.
+    pub fn resume(&mut self, now: Time) {
+        self.start_afresh();
         self.head_due = self.head_due.min(now);
     }
 

@@ -323,8 +323,8 @@ pub enum Operation {
     DescribeModel {
         model: Option<String>,
     },
-    /// A call that isn't translated, such as for embeddings. It goes to a provider that serves one
-    /// of `formats`, at `path` under its base URL, with `{model}` in it replaced.
+    /// A call other than for a model's turn. It goes to a provider that serves one of `formats`, at
+    /// `path` under its base URL, with `{model}` in it replaced. Embeddings also go to others.
     Forward {
         model: Option<String>,
         formats: &'static [Format],

@@ -27,6 +27,7 @@ mod registry;
 mod reply;
 mod request;
 mod signature_cache;
+mod transcript;
 mod usage;
 
 pub use codec::{ClientEndpoint, ClientFormat, ModelCard, Operation};
@@ -43,8 +44,12 @@ pub use refusal::{Complaint, Diagnosis, Refused, Repair};
 pub use reply::{Progress, ReplyError, ReplyOptions, ReplyReader, ReplyWriter};
 #[cfg(any(test, fuzzing))]
 pub use request::adjusted;
-pub use request::{Destination, Incoming, Outgoing, Prompt, TokenEstimator, forwarded_usage};
+pub use request::{
+    CallKind, Destination, EmbeddingPart, Embeddings, Incoming, Outgoing, Prompt, TokenEstimator,
+    forwarded_usage, too_many_inputs,
+};
 pub use signature_cache::{Issuer, ScopedSignatures, SignatureCache};
+pub use transcript::{stream_transcript, transcript_reader};
 pub use usage::{Billing, Iteration, ServiceTier, Usage};
 
 /// What the targets in `tests/fuzz` reach for.

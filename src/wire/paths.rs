@@ -11,14 +11,17 @@ use super::responses::Responses;
 use super::{Format, ollama};
 
 const OPENAI_FORMATS: &[Format] = &[Format::Chat, Format::Responses];
-/// OpenAI's other routes whose JSON names a model.
-const OPENAI_FORWARDED: [&str; 6] = [
+/// OpenAI's other routes whose body names a model.
+const OPENAI_FORWARDED: [&str; 9] = [
     "/embeddings",
     "/completions",
     "/moderations",
     "/rerank",
     "/images/generations",
+    "/images/edits",
     "/audio/speech",
+    "/audio/transcriptions",
+    "/audio/translations",
 ];
 
 impl ClientEndpoint {

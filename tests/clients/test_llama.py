@@ -1,11 +1,14 @@
 """A real model behind keyweir: llama.cpp's server with SmolLM2, asked by vendors' SDKs."""
 
+import math
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import anthropic
+import ollama
+import openai
 import pytest
 from anthropic.lib.streaming import MessageStreamManager
 
@@ -26,11 +29,12 @@ WEATHER = Tool(
 
 
 @pytest.fixture
-def llama(tmp_path: Path) -> Iterator[str]:
-    """The server's address, once its model is loaded."""
+def llama(tmp_path: Path, request: pytest.FixtureRequest) -> Iterator[str]:
+    """The server's address, once its model is loaded. A test may give it further options."""
     if not (SERVER and MODEL):
         pytest.skip("needs LLAMA_SERVER and KEYWEIR_TEST_MODEL, which scripts/test provides")
     options = f"--host 127.0.0.1 --port 0 --api-key {KEY} -c 2048 -np 1 -t 1 --temp 0"
+    options += " " + getattr(request, "param", "")
     with Process([SERVER, "--model", MODEL, *options.split()], tmp_path, {}) as server:
         yield server.wait_for(r"server is listening on (http://\S+)\s")[1]
 
@@ -94,3 +98,22 @@ def test_openais_stream_helper_reads_a_responses_stream_without_indexes(
         [call] = agent.ask("What is the weather in Paris?").answer.calls
         assert (call.name, call.arguments) == ("get_weather", {"city": "Paris"})
         assert "sun" in agent.give([Result(call, "sunny")]).answer.text
+
+
+@pytest.mark.parametrize("llama", ["--embeddings --pooling mean"], indirect=True)
+def test_ollamas_sdk_gets_the_servers_own_vectors_from_a_split_list(
+    llama: str, tmp_path: Path
+) -> None:
+    texts = ["The river rises.", "Paris is in France.", "Seven"]
+    direct = openai.OpenAI(base_url=f"{llama}/v1", api_key=KEY)
+    own = direct.embeddings.create(model="smol", input=texts, encoding_format="float").data
+    two_a_call = "[providers.local.quirks.rules.embeddings]\nmax_inputs = 2"
+    with Gateway(tmp_path, config(llama, "smol") + two_a_call) as gateway:
+        sdk = ollama.Client(gateway.url, headers={"authorization": f"Bearer {CLIENT_KEY}"})
+        vectors = sdk.embed("smol", texts).embeddings
+        # The server ignores `dimensions`.
+        [short] = sdk.embed("smol", texts[0], dimensions=64).embeddings
+    for vector, expected in zip(vectors, own, strict=True):
+        assert vector == pytest.approx(expected.embedding, abs=1e-3)
+    start = own[0].embedding[:64]
+    assert short == pytest.approx([number / math.hypot(*start) for number in start], abs=1e-2)

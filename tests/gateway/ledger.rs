@@ -181,7 +181,8 @@ fn strangers_are_all_counted_but_only_a_sample_is_kept() {
 
 #[test]
 fn a_prompt_that_the_provider_has_is_never_free() {
-    let provider = Provider::start(Chat, [Script::whole(200, "{}"), Script::new().stall()]);
+    let vector = Script::whole(200, r#"{"data":[{"embedding":[1]}]}"#);
+    let provider = Provider::start(Chat, [vector, Script::new().stall()]);
     let gateway = Setup::new(&[&provider]).start();
     gateway
         .ask(Chat)

@@ -26,6 +26,7 @@ mod layers;
 mod learning;
 mod ledger;
 mod limits;
+mod media;
 mod models;
 mod moving;
 mod operator;

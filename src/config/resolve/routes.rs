@@ -72,6 +72,7 @@ fn route(name: &str, value: &Value, providers: &[Arc<Provider>]) -> Checked<Rout
         patience: file.patience.unwrap_or(usual.patience),
         max_attempts: file.max_attempts.unwrap_or(usual.max_attempts),
         resume: file.resume,
+        same_embeddings: file.same_embeddings,
         strategy: file.strategy,
     };
     Ok(Route {

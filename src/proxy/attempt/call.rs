@@ -73,6 +73,10 @@ pub struct ProviderCall {
     pub began: Time,
     pub deadline: Deadline,
     stream: bool,
+    /// A transcript that is asked for as a stream may come whole, and is then kept.
+    pub may_come_whole: bool,
+    /// A reply in plain text is an answer, not an error page.
+    pub takes_plain_text: bool,
     /// The address being tried, and how many tries there have been and may be.
     address: Option<(IpAddr, usize, usize)>,
     head: Option<(u16, HeaderMap)>,
@@ -105,6 +109,8 @@ impl ProviderCall {
             began: now,
             deadline,
             stream,
+            may_come_whole: false,
+            takes_plain_text: false,
             address: None,
             head: None,
             inflater: None,
@@ -170,6 +176,9 @@ impl ProviderCall {
         if !head.status.is_success() {
             self.body = ReplyBody::Kept(Vec::new());
             self.deadline.note_error_status(now);
+        }
+        if self.may_come_whole && is_whole(&head.headers) {
+            self.body = ReplyBody::Kept(Vec::new());
         }
         let is_kept = matches!(self.body, ReplyBody::Kept(_));
         let headers = if is_kept {
@@ -240,6 +249,13 @@ impl ProviderCall {
         self.head.as_ref().map(|(status, _)| *status)
     }
 
+    /// The input's tokens as Bedrock counts them, which Cohere's replies have nowhere else.
+    pub fn counted_tokens(&self) -> Option<u64> {
+        let (_, headers) = self.head.as_ref()?;
+        let count = headers.get("x-amzn-bedrock-input-token-count")?;
+        count.to_str().ok()?.parse().ok()
+    }
+
     fn error_status(&self) -> Option<u16> {
         self.status().filter(|status| !(200..300).contains(status))
     }
@@ -262,7 +278,7 @@ impl ProviderCall {
             (ReplyBody::Kept(kept), Some((status, headers)))
                 if is_error
                     || (kept.len() <= MAX_ERROR_BODY
-                        && forwarded_error::is_error(headers, kept)) =>
+                        && forwarded_error::is_error(headers, kept, self.takes_plain_text)) =>
             {
                 let status = *status;
                 let kept = std::mem::take(kept);
@@ -359,6 +375,12 @@ fn finish(reader: &mut ReplyReader, output: &mut ReplyWriter) -> Result<(), Repl
         Some(error) => Err(error.clone()),
         None => reader.finish(output),
     }
+}
+
+/// Whether a reply's content type is that of a document, not of a stream.
+fn is_whole(headers: &HeaderMap) -> bool {
+    let content_type = headers.get(header::CONTENT_TYPE);
+    content_type.is_some_and(|it| !it.as_bytes().starts_with(b"text/event-stream"))
 }
 
 fn unreadable(problem: impl std::fmt::Display) -> Interruption {

@@ -5,13 +5,14 @@ use memchr::memmem;
 use serde_json::{Map, Value};
 
 /// An answer goes to the client untouched, but an error may quote the key, and must be scrubbed.
-pub fn is_error(headers: &HeaderMap, body: &[u8]) -> bool {
+pub fn is_error(headers: &HeaderMap, body: &[u8], takes_plain_text: bool) -> bool {
     if !matches!(body.trim_ascii_start().first(), Some(b'{' | b'[')) {
-        // These routes answer in JSON, audio or events.
+        // These routes answer in JSON, audio or events, and in plain text only if asked to.
         let kind = headers
             .get(header::CONTENT_TYPE)
             .map_or(&[][..], |kind| kind.as_bytes());
-        return kind.starts_with(b"text/html") || kind.starts_with(b"text/plain");
+        return kind.starts_with(b"text/html")
+            || (kind.starts_with(b"text/plain") && !takes_plain_text);
     }
     // Spares a list of embeddings the parser.
     let names = [&b"\"error\""[..], b"\"message\"", b"\"detail\""];

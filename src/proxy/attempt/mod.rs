@@ -7,6 +7,7 @@ mod call;
 mod charge;
 mod deadline;
 mod error_summary;
+mod forwarded;
 mod forwarded_error;
 mod forwarded_usage;
 mod handle;
@@ -26,7 +27,6 @@ use pingora::{Error, ErrorType, Result};
 pub use self::call::Interruption;
 use self::call::{Judgement, ProviderCall};
 use self::charge::Charge;
-use self::forwarded_usage::ForwardedCall;
 pub use self::handle::{AnswerStage, AttemptHandle};
 pub use self::outcome::{CallFailure, CallReport, CallResult, Outcome};
 use super::capture::CapturedRequest;
@@ -37,7 +37,7 @@ use crate::classify::Failure;
 use crate::config::Key;
 use crate::limits::Time;
 use crate::routing::{self, ErrorDiagnosis, Go, NextStep};
-use crate::wire::{Fault, Progress, ReplyReader, Rule, Usage};
+use crate::wire::{self, CallKind, EmbeddingPart, Fault, Progress, ReplyReader, Rule};
 
 /// What the earlier attempts ask of this one.
 #[derive(Clone, Copy)]
@@ -59,6 +59,8 @@ pub struct Attempt {
     no_target: Option<Box<Fault>>,
     /// The repairs with which the call was made.
     repairs: Vec<Rule>,
+    /// The inputs of the call, if it is for embeddings.
+    part: Option<EmbeddingPart>,
     /// When the pieces that are now being read arrived. They share one look at the clock.
     arrival: Option<Time>,
     first_content: Option<Time>,
@@ -67,10 +69,16 @@ pub struct Attempt {
 impl Attempt {
     pub fn new(
         gateway: Arc<Gateway>,
-        state: Box<RequestState>,
+        mut state: Box<RequestState>,
         options: AttemptOptions,
         capture: Option<CapturedRequest>,
     ) -> Self {
+        let RequestState {
+            request, failover, ..
+        } = &mut *state;
+        if request.embeddings.is_some() {
+            failover.size_part(|target| request.part_tokens(target).unwrap_or(0));
+        }
         Self {
             gateway,
             state,
@@ -79,6 +87,7 @@ impl Attempt {
             call: None,
             no_target: None,
             repairs: Vec::new(),
+            part: None,
             arrival: None,
             first_content: None,
         }
@@ -130,8 +139,12 @@ impl Attempt {
         let has_events = request.purpose == Purpose::Generate || is_stream;
         let is_edited = outgoing.reply.edits_reply() || go.target.settings.quirks.think_tags;
         let is_verbatim = outgoing.spliced && !is_edited;
-        let reader = has_events.then(|| ReplyReader::new(call.endpoint().format, is_verbatim));
+        let is_transcript = request.incoming.kind == CallKind::Transcript;
         output.begin(&go.target.model, outgoing.reply);
+        let reader = has_events.then(|| match is_transcript {
+            true => wire::transcript_reader(output),
+            false => ReplyReader::new(call.endpoint().format, is_verbatim),
+        });
         *source = Some(ReplySource {
             target: go.target,
             key: call.key.clone(),
@@ -139,7 +152,10 @@ impl Attempt {
             adjusted: outgoing.changes.adjusted(),
         });
         self.repairs = go.repairs;
-        let call = ProviderCall::new(call, go.permit, reader, is_stream, go.last_target, now);
+        self.part = outgoing.part;
+        let mut call = ProviderCall::new(call, go.permit, reader, is_stream, go.last_target, now);
+        call.may_come_whole = is_transcript && is_stream;
+        call.takes_plain_text = is_transcript && request.incoming.takes_plain_text();
         self.call = Some(call);
     }
 
@@ -238,7 +254,11 @@ impl Attempt {
 
     fn report(&mut self, mut call: ProviderCall) -> CallReport {
         let judgement = call.judge(&mut self.state.output, self.gateway.now());
-        let (usage, is_estimate) = self.usage(&call, &judgement).unzip();
+        let (judgement, billed) = match self.state.request.purpose {
+            Purpose::Generate => (judgement, call.usage(self.input_estimate())),
+            Purpose::Forward { .. } => self.conclude_forwarded(&call, judgement),
+        };
+        let (usage, is_estimate) = billed.unzip();
         let progress = call.progress();
         let served_model = progress.and_then(Progress::served_model).cloned();
         let iterations = progress.map_or(&[][..], Progress::iterations);
@@ -275,32 +295,13 @@ impl Attempt {
         }
     }
 
-    /// What the call used, and whether that is an estimate. `None` if the provider bills nothing.
-    fn usage(&self, call: &ProviderCall, judgement: &Judgement) -> Option<(Usage, bool)> {
-        let input_estimate = self.input_estimate();
-        let request = &self.state.request;
-        let (Purpose::Forward { path, .. }, None) = (request.purpose, call.progress()) else {
-            return call.usage(input_estimate);
-        };
-        let forwarded = ForwardedCall {
-            path,
-            incoming: &request.incoming,
-            settings: &self.state.source.as_ref()?.target.settings,
-            input_estimate,
-        };
-        match judgement {
-            Judgement::Forwarded(body, _) => Some(forwarded.usage(Some(body))),
-            _ => call.was_abandoned().then(|| forwarded.usage(None)),
-        }
-    }
-
     /// The refused body is made again for this, as keeping a copy would cost every call its memory.
     fn read_refusal(&self, call: &mut ProviderCall, failure: &Failure) -> Option<ErrorDiagnosis> {
         let request = &self.state.request;
-        let complaint = call.complaint.take()?;
         if request.purpose != Purpose::Generate {
-            return None;
+            return self.read_too_long(call, failure);
         }
+        let complaint = call.complaint.take()?;
         let made_again = request.call(
             &self.state.source.as_ref()?.target,
             call.permit.key(),

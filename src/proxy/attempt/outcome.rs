@@ -47,7 +47,8 @@ pub enum CallResult {
     Answered,
     /// An answer without content, which is held back for one more attempt.
     Empty,
-    /// The body and the content type of a forwarded call's reply.
+    /// The body and the content type of a forwarded call's reply. For a list of embeddings that is
+    /// sent in parts, the body is empty until the last.
     Forwarded(Bytes, Option<HeaderValue>),
     /// A pooled connection was closed without a reply. The provider may have seen the request.
     StaleConnection,

@@ -1,6 +1,7 @@
 //! One request's failover: where to go next, when to wait, and when to give up.
 
 mod outcomes;
+mod parts;
 
 use std::sync::Arc;
 use std::task::Waker;

@@ -17,10 +17,10 @@ mod usage;
 
 use std::borrow::Cow;
 
+pub use names::{EitherCase, camel_case};
 pub use routes::{endpoint, is_caller};
 
 use self::encode_reply::ChunkWriter;
-use self::names::EitherCase;
 use super::codec::{
     ClientFormat, FormatAbilities, ModelCard, Relay, ReplyDecoder, RequestSummary, StreamEncoder,
     UpstreamFormat,

@@ -51,6 +51,7 @@ pub struct Quirks {
     pub cache_control: Option<MarkerSupport>,
     /// Whether a chat or Responses provider takes `prompt_cache_key`.
     pub prompt_cache_key: bool,
+    pub embeddings: EmbeddingDialect,
 }
 
 impl Default for Quirks {
@@ -74,6 +75,7 @@ impl Default for Quirks {
             cache_markers: None,
             cache_control: None,
             prompt_cache_key: false,
+            embeddings: EmbeddingDialect::default(),
         }
     }
 }
@@ -86,6 +88,19 @@ pub enum MarkerSupport {
     /// Only on the system prompt. Gemini bills a prompt twice if a marker stands at its end.
     System,
     Anywhere,
+}
+
+/// How a model is asked for embeddings, where its format leaves that open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EmbeddingDialect {
+    /// As is usual for the format. On Bedrock, the model's id decides.
+    #[default]
+    Format,
+    /// Gemini's format, as Vertex AI serves it.
+    Vertex,
+    Titan,
+    Cohere,
 }
 
 /// The tool call ids that a provider takes.

@@ -43,6 +43,9 @@ pub struct Rule {
     pub schemas: Option<SchemaRule>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_output: Option<u64>,
+    /// The most texts in one call for embeddings. `when` has no say in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_inputs: Option<usize>,
     /// The only way in which the model can be asked to think.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub thinking: Option<ThinkingMode>,

@@ -31,7 +31,7 @@ thread_local! {
 pub struct Events {
     pub upstream: &'static dyn UpstreamFormat,
     pub progress: Progress,
-    decoder: Box<dyn ReplyDecoder>,
+    pub decoder: Box<dyn ReplyDecoder>,
     template: EventTemplate,
     /// Whether any event has been read. Until then, the body may not be a model's reply at all.
     has_events: bool,

@@ -21,6 +21,7 @@ pub use writer::{ReplyOptions, ReplyWriter};
 
 use self::events::Events;
 use super::Format;
+use super::codec::ReplyDecoder;
 use super::framing::{Deframer, MAX_EVENT, append, starts_message};
 
 /// Reads one attempt's reply into an [`ReplyWriter`].
@@ -46,6 +47,12 @@ impl ReplyReader {
             body: Body::Unknown,
             events: Events::new(format.upstream()),
         }
+    }
+
+    /// For a stream in the format's framing whose events are of another kind, such as a transcript.
+    pub(super) fn with_decoder(mut self, decoder: Box<dyn ReplyDecoder>) -> Self {
+        self.events.decoder = decoder;
+        self
     }
 
     pub fn progress(&self) -> &Progress {

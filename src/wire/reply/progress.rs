@@ -223,6 +223,11 @@ impl Progress {
         &self.iterations
     }
 
+    /// What the provider has reported, also if that has no tokens, as for seconds of audio.
+    pub fn any_usage(&self) -> Option<Usage> {
+        self.usage
+    }
+
     /// What the provider has reported.
     pub fn reported_usage(&self) -> Option<Usage> {
         self.usage.filter(|usage| usage.total() > 0)

@@ -189,6 +189,11 @@ impl ReplyWriter {
         }
     }
 
+    /// Hands this attempt's events to `relay`, in place of the client format's own.
+    pub(in crate::wire) fn relay_by(&mut self, relay: Box<dyn Relay>) {
+        self.mode = ReplyMode::RelayStream(relay);
+    }
+
     pub(super) fn relay_whole(&mut self) {
         self.mode = ReplyMode::RelayWhole;
     }

@@ -52,7 +52,7 @@ impl<'a> Destination<'a> {
         }
     }
 
-    fn rules(&self) -> impl Iterator<Item = &'a Rule> + use<'a> {
+    pub(super) fn rules(&self) -> impl Iterator<Item = &'a Rule> + use<'a> {
         self.quirks
             .rules
             .0

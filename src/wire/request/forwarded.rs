@@ -1,16 +1,20 @@
-//! Calls that aren't translated, such as for embeddings. Only their model's name changes on the way
-//! out.
+//! Calls other than for a model's turn. But for embeddings, only their model's name changes on the
+//! way out.
 
 use std::borrow::Cow;
 use std::fmt::Display;
 
 use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::form::Form;
+use super::kind::CallKind;
 use super::{Destination, Incoming, Outgoing};
 use crate::wire::codec::{ClientFormat, RequestSummary};
+use crate::wire::framing::{Deframer, Frame};
 use crate::wire::json::{Json, Tape};
-use crate::wire::usage::{Billing, capped, small_count};
+use crate::wire::usage::{Billing, capped};
 use crate::wire::{Fault, Usage};
 
 const ESCAPED_IN_A_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC
@@ -40,26 +44,57 @@ impl Incoming {
         Ok(incoming)
     }
 
-    /// How many characters a request for speech has to be spoken.
-    pub fn characters(&self) -> u32 {
-        let text = self.root().get("input").string();
-        capped(text.map_or(0, |text| text.chars().count()))
+    /// Reads a request that goes to `path` under a provider's base URL.
+    pub fn read_forwarded(
+        client: &'static dyn ClientFormat,
+        model: Option<String>,
+        path: &str,
+        headers: &HeaderMap,
+        body: Bytes,
+    ) -> Result<Self, Fault> {
+        let kind = CallKind::of(client.format(), path);
+        let content_type = headers.get(header::CONTENT_TYPE);
+        let content_type = content_type
+            .and_then(|it| it.to_str().ok())
+            .unwrap_or_default();
+        let is_form = kind == CallKind::Transcript
+            || (kind == CallKind::ImageEdit && !content_type.contains("json"));
+        let mut incoming = if is_form {
+            Self::read_form(client, kind, Form::read(content_type, body)?)?
+        } else {
+            Self::read_any(client, model, body)?
+        };
+        incoming.kind = kind;
+        if let CallKind::Embeddings(_) = kind {
+            incoming.input_tokens += given_tokens(incoming.root().get("input"));
+        }
+        Ok(incoming)
     }
 
-    /// How many images a request for images asks for.
-    pub fn images(&self) -> u32 {
-        small_count(self.root().get("n")).max(1)
+    /// The content type of the body that goes to a provider, unless that is JSON.
+    pub fn form_type(&self) -> Option<&HeaderValue> {
+        self.form.as_ref().map(|form| form.content_type())
     }
 
     pub fn prepare_any(&self, to: &Destination<'_>) -> Outgoing {
-        let body = self.edited(|root, edits| self.client.name_model(root, to, edits));
+        let body = match &self.form {
+            Some(form) => form.with_model(to.model),
+            None => self.edited(|root, edits| self.client.name_model(root, to, edits)),
+        };
         Outgoing {
             body,
             spliced: true,
             reply: Default::default(),
             changes: Default::default(),
+            part: None,
         }
     }
+}
+
+/// How many tokens an `input` has that is given as their numbers, in one list or in several.
+fn given_tokens(input: Json<'_>) -> u64 {
+    let of_item = |item: Json<'_>| item.items().count() + usize::from(item.number().is_some());
+    input.items().map(of_item).sum::<usize>() as u64
 }
 
 impl Destination<'_> {
@@ -84,7 +119,26 @@ pub fn path_segment(model: &str) -> impl Display {
 /// What the reply to such a call says that it used. `None` if it says nothing of that.
 pub fn forwarded_usage(reply: &[u8]) -> Option<Usage> {
     let mut tape = Tape::default();
-    let reply = tape.parse(reply).ok()?;
+    if !reply.starts_with(b"data:") && !reply.starts_with(b"event:") {
+        return reported_usage(tape.parse(reply).ok()?);
+    }
+    // Images and speech may come as events, the last of which has the usage.
+    let mut usage = None;
+    let mut take = |frame: Frame<'_>| {
+        usage = tape
+            .parse(frame.data)
+            .ok()
+            .and_then(reported_usage)
+            .or(usage);
+    };
+    let mut events = Deframer::sniff(b'd');
+    events.feed(reply, &mut take);
+    events.finish(&mut take);
+    usage
+}
+
+/// As [`forwarded_usage`], for a reply or an event that has been parsed.
+pub(in crate::wire) fn reported_usage(reply: Json<'_>) -> Option<Usage> {
     let usage = reply.get("usage").or(reply.get("usageMetadata")).or(reply);
     let field = |names: &[&str]| {
         let mut fields = names.iter().map(|name| usage.get(name));
@@ -104,7 +158,8 @@ pub fn forwarded_usage(reply: &[u8]) -> Option<Usage> {
         "input_token_details",
     ]);
     let of_output = field(&["completion_tokens_details", "output_tokens_details"]);
-    let seconds = field(&["seconds", "prompt_audio_seconds", "duration"]).number();
+    let seconds = field(&["seconds", "prompt_audio_seconds"]).or(reply.get("duration"));
+    let seconds = seconds.number().or_else(|| seconds.word().parse().ok());
     let is_image = |item: &Json<'_>| !item.get("b64_json").or(item.get("url")).is_null();
     let billing = Billing {
         images: capped(reply.get("data").items().filter(is_image).count()),

@@ -5,6 +5,9 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::form::Form;
+use super::kind::CallKind;
+use super::recording::RecordingLength;
 use super::{Prompt, TokenEstimator, image_labels, read};
 use crate::wire::codec::{ClientFormat, RequestSummary};
 use crate::wire::json::{Json, JsonDocument, Text};
@@ -12,6 +15,7 @@ use crate::wire::{Fault, FaultKind, Format, SignatureCache};
 
 pub struct Incoming {
     pub client: &'static dyn ClientFormat,
+    pub kind: CallKind,
     pub model: String,
     pub stream: bool,
     pub wants_usage: bool,
@@ -26,6 +30,9 @@ pub struct Incoming {
     /// `None` once the body has been released.
     body: Option<JsonDocument>,
     keyed_state: Option<Text<'static>>,
+    /// The body as it came, if it is a form. `body` then holds only the form's settings.
+    pub(super) form: Option<Box<Form>>,
+    pub(super) recording: Option<RecordingLength>,
 }
 
 impl Incoming {
@@ -78,6 +85,9 @@ impl Incoming {
         let keyed_state = client.keyed_state(root).filled_text().map(Text::into_owned);
         Ok(Self {
             client,
+            kind: CallKind::Other,
+            form: None,
+            recording: None,
             model,
             stream,
             wants_usage,
@@ -102,7 +112,8 @@ impl Incoming {
     }
 
     pub fn size(&self) -> usize {
-        self.body.as_ref().map_or(0, |body| body.bytes().len())
+        let json = || self.body.as_ref().map_or(0, |body| body.bytes().len());
+        self.form.as_ref().map_or_else(json, |form| form.size())
     }
 
     /// How many bytes are held beside the body itself: the scanner's tape.
@@ -113,6 +124,7 @@ impl Incoming {
     /// Frees the body, once no further attempt can need it.
     pub fn release(&mut self) {
         self.body = None;
+        self.form = None;
         self.keyed_state = None;
     }
 

@@ -8,13 +8,17 @@ mod emulate;
 pub mod essential;
 mod estimate;
 mod field_changes;
+mod form;
 mod forwarded;
 mod history;
 mod ids;
 mod image_labels;
 mod incoming;
+mod kind;
+mod media;
 mod pairing;
 pub mod read;
+pub(super) mod recording;
 pub mod schema;
 mod tools;
 
@@ -23,12 +27,15 @@ use bytes::Bytes;
 pub use destination::Destination;
 #[cfg(any(test, fuzzing))]
 pub use destination::RuleEffects;
+pub use embeddings::{EmbeddingPart, Embeddings, too_many_inputs};
 pub use emulate::ReplyPlan;
 pub use estimate::{Prompt, TokenEstimator};
 pub use field_changes::FieldChanges;
+pub(super) use forwarded::reported_usage;
 pub use forwarded::{forwarded_usage, path_segment};
 pub use ids::IdRule;
 pub use incoming::Incoming;
+pub use kind::CallKind;
 pub use tools::ToolAliases;
 
 use super::json::{Edits, Json, Text, Writer};
@@ -47,6 +54,8 @@ pub struct Outgoing {
     pub spliced: bool,
     pub reply: ReplyPlan,
     pub changes: FieldChanges,
+    /// The inputs that it holds, if it is a call for embeddings.
+    pub part: Option<EmbeddingPart>,
 }
 
 impl Incoming {
@@ -87,6 +96,7 @@ impl Incoming {
             spliced,
             reply,
             changes,
+            part: None,
         })
     }
 

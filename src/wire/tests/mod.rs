@@ -23,6 +23,7 @@ mod mixed;
 mod ollama;
 mod properties;
 mod reasoning;
+mod recordings;
 mod repetition;
 mod required;
 mod responses;

@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 
 use super::kit::*;
 use crate::wire::Format::{self, Anthropic, Chat, Ollama, Responses};
-use crate::wire::Incoming;
 
 /// The events, or the one whole reply, that a client gets.
 fn written(provider: Format, client: Format, body: &str, stream: bool) -> Vec<Value> {
@@ -88,29 +87,5 @@ fn ollamas_last_line_has_a_message() {
     let body = "{\"message\":{\"content\":\"a\"},\"done\":false}\n{\"done\":true}\n";
     for line in written(Ollama, Ollama, body, true) {
         assert_eq!(line["message"]["role"], "assistant");
-    }
-}
-
-#[test]
-fn embeddings_come_in_the_encoding_that_was_asked_for() {
-    let floats = json!([1.0, -0.5]);
-    let base64 = json!("AACAPwAAAL8=");
-    for (asked, wanted) in [
-        (json!("base64"), &base64),
-        (json!("float"), &floats),
-        (Value::Null, &floats),
-    ] {
-        for given in [&floats, &base64] {
-            let request = json!({"model": "m", "input": "a", "encoding_format": asked});
-            let client = endpoint("/v1/embeddings").client;
-            let incoming = Incoming::read_any(client, None, request.to_string().into()).unwrap();
-            let reply = json!({"data": [{"embedding": given}], "usage": {"total_tokens": 4}});
-            let reply = incoming.forwarded_reply(reply.to_string().into());
-            let whole = json!({
-                "object": "list", "model": "m", "usage": {"prompt_tokens": 4, "total_tokens": 4},
-                "data": [{"object": "embedding", "index": 0, "embedding": wanted}],
-            });
-            assert_eq!(serde_json::from_slice::<Value>(&reply).unwrap(), whole);
-        }
     }
 }

@@ -10,7 +10,9 @@ use super::framing::{amazon_header, amazon_message, frames};
 use super::{hash, is_json};
 use crate::checks::kit::{Replay, endpoint, reply_options, split};
 use crate::seeds;
-use crate::wire::{Format, ReplyError, ReplyOptions, forwarded_usage};
+use crate::wire::{
+    Format, ReplyError, ReplyOptions, ReplyWriter, forwarded_usage, stream_transcript,
+};
 
 const ARRAY: &str = "/v1beta/models/a:streamGenerateContent";
 const GENERATE: &str = "/api/generate";
@@ -43,6 +45,9 @@ pub fn check(input: &[u8]) {
     let is_binary = provider == Format::Bedrock && !body.starts_with(b"{");
     let body = if is_binary { &binary(body) } else { body };
     forwarded_usage(body);
+    let mut transcript = ReplyWriter::new(reply_options(Format::Chat, true));
+    let is_complete = stream_transcript(body, &mut transcript).is_ok();
+    assert_eq!(transcript.is_finished(), is_complete);
 
     let [whole, no_usage, resumable, translated] =
         std::array::from_fn(|bit| choices >> (bit + 3) & 1 == 1);

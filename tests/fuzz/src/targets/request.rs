@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use http::{HeaderMap, Uri};
+use http::{HeaderMap, HeaderValue, Uri, header};
 use serde_json::{Value, json};
 
 use super::is_json;
@@ -45,6 +45,32 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "/v1beta/models/a%2Fb:batchEmbedContents",
     ];
     let mut all = others.map(|path| seed(path, body)).to_vec();
+    let with_vectors =
+        br#"{"model":"a","input":["a","b"],"dimensions":1,"encoding_format":"base64",
+        "requests":[{"content":{"parts":[{"text":"a"}]},"taskType":"CLUSTERING"}],
+        "data":[{"index":1,"embedding":[1,2]},{"index":0,"embedding":"AACAPw=="}],
+        "embeddings":[[1],[2]],"embedding":[1]}"#;
+    for path in [
+        "/v1/embeddings",
+        "/api/embed",
+        "/v1/models/a:batchEmbedContents",
+    ] {
+        all.push(seed(path, with_vectors));
+    }
+    let containers: [&[u8]; 6] = [
+        b"RIFF....WAVEfmt ................data......",
+        b"fLaC......................",
+        b"OggS\0OpusHead........",
+        b"\0\0\0\x08ftyp\0\0\0\0moov\0\0\0\0mvhd\0...................",
+        b"\x1A\x45\xDF\xA3\x44\x89\x88........",
+        b"ID3\x04\0\0\0\0\0\0\xFF\xFB\x14",
+    ];
+    for file in containers {
+        let head = b"--b\r\nContent-Disposition: form-data; name=model\r\n\r\na\r\n\
+            --b\r\nContent-Disposition: form-data; name=file; filename=a\r\n\r\n";
+        let form = [head, file, b"\r\n--b--\r\n"].concat();
+        all.push(seed("/v1/audio/transcriptions", &form));
+    }
     for format in Format::CLIENTS {
         all.extend(
             seeds::requests(format)
@@ -74,7 +100,14 @@ pub fn check(input: &[u8]) {
         Operation::Generate { model } | Operation::CountTokens { model } => {
             (Incoming::read(client, model, body), false)
         }
-        Operation::Forward { model, .. } => (Incoming::read_any(client, model, body), true),
+        Operation::Forward { model, path, .. } => {
+            let form = HeaderValue::from_static("multipart/form-data; boundary=b");
+            let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, form)]);
+            (
+                Incoming::read_forwarded(client, model, path, &headers, body),
+                true,
+            )
+        }
         _ => return,
     };
     let incoming = match read {
@@ -89,7 +122,8 @@ pub fn check(input: &[u8]) {
     for format in Format::ALL {
         let to = destination(format, *choices, *omitted);
         if forwards {
-            return assert!(is_json(&incoming.prepare_any(&to).body));
+            check_forwarded(&incoming, &to, &rest[end + 1..]);
+            continue;
         }
         match incoming.prepare(&to) {
             Ok(outgoing) => {
@@ -98,6 +132,34 @@ pub fn check(input: &[u8]) {
             }
             Err(fault) => check_refusal(client, &fault),
         }
+    }
+}
+
+/// The request's own `body` stands in for a provider's reply, so that one input shapes both.
+fn check_forwarded(incoming: &Incoming, to: &Destination<'_>, body: &[u8]) {
+    incoming.most_media();
+    let Some(mut embeddings) = Embeddings::new(incoming) else {
+        let sent = incoming.prepare_any(to).body;
+        let Some(form) = incoming.form_type() else {
+            return assert!(is_json(&sent));
+        };
+        let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, form.clone())]);
+        let path = match incoming.kind {
+            CallKind::Transcript => "/audio/transcriptions",
+            _ => "/images/edits",
+        };
+        let again = Incoming::read_forwarded(incoming.client, None, path, &headers, sent);
+        return assert_eq!(again.map(|it| it.model), Ok(to.model.to_owned()));
+    };
+    let outgoing = match embeddings.prepare(incoming, to) {
+        Ok((_, outgoing)) => outgoing,
+        Err(fault) => return check_refusal(incoming.client, &fault),
+    };
+    assert!(is_json(&outgoing.body));
+    let body = body.to_vec().into();
+    let reply = embeddings.take_reply(incoming, outgoing.part.unwrap(), &body, None);
+    if let Ok(answer) = reply.body {
+        assert!(embeddings.has_parts_left() || answer == body || is_json(&answer));
     }
 }
 
