@@ -5,6 +5,7 @@
 //! itself. So its answer is whole at any moment, also for rows that an earlier release wrote.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use rusqlite::{Connection, Result};
 use xxhash_rust::xxh3::xxh3_64;
@@ -17,8 +18,12 @@ use super::rollup::{Breakdown, Rollup, Sums};
 
 /// A backlog of so many rows is indexed at once. A smaller one waits for the next sweep.
 pub const DUE_ROWS: i64 = 10_000;
-/// The most rows of one step, which new rows and other processes wait for.
-pub const STEP: i64 = 50_000;
+/// The bounds on the rows of one step.
+const LEAST_STEP: i64 = 1000;
+const MOST_STEP: i64 = 50_000;
+/// A step holds the file's write lock, which other processes wait three seconds for. What a row
+/// costs varies with the machine and with the names, so steps are sized to take about this long.
+const STEP_TIME: Range<Duration> = Duration::from_millis(200)..Duration::from_millis(500);
 /// How many row ids make a block of `request_ids`.
 const BLOCK: i64 = 16_384;
 /// A request that took longer is found through `request_ids`.
@@ -31,18 +36,48 @@ pub fn backlog(connection: &Connection) -> Result<Range<i64>> {
     connection.query_row(query, [], |row| Ok(row.get(0)?..row.get(1)?))
 }
 
-/// Indexes the oldest rows of the backlog, and says whether more remain.
-pub fn step(connection: &Connection, seen: &mut SeenNames) -> Result<bool> {
-    let backlog = backlog(connection)?;
-    if backlog.is_empty() {
-        return Ok(false);
+pub struct Indexer {
+    /// Its own, as it may be days behind the writer.
+    names: SeenNames,
+    step_rows: i64,
+}
+
+impl Indexer {
+    pub fn new() -> Self {
+        Self {
+            names: SeenNames::default(),
+            step_rows: LEAST_STEP,
+        }
     }
-    let last = (backlog.end - 1).min(backlog.start + STEP - 1);
-    let condition = format!("id BETWEEN {} AND {last}", backlog.start);
-    add_totals(connection, &condition, seen)?;
-    add_request_ids(connection, &condition)?;
-    connection.execute("UPDATE indexed SET last_row = ?", [last])?;
-    Ok(last + 1 < backlog.end)
+
+    /// Indexes the oldest rows of the backlog, and says how many.
+    pub fn step(&mut self, connection: &Connection) -> Result<i64> {
+        let backlog = backlog(connection)?;
+        let rows = self.step_rows.min(backlog.end - backlog.start);
+        if rows <= 0 {
+            return Ok(0);
+        }
+        let began = Instant::now();
+        let last = backlog.start + rows - 1;
+        let condition = format!("id BETWEEN {} AND {last}", backlog.start);
+        add_totals(connection, &condition, &mut self.names)?;
+        add_request_ids(connection, &condition)?;
+        connection.execute("UPDATE indexed SET last_row = ?", [last])?;
+        self.step_rows = next_step(self.step_rows, rows, began.elapsed());
+        Ok(rows)
+    }
+}
+
+/// The size of the next step, after one of `size` found `rows` to index and `took` so long.
+fn next_step(size: i64, rows: i64, took: Duration) -> i64 {
+    let next = if took < STEP_TIME.start {
+        size.max(2 * rows)
+    } else if took > STEP_TIME.end {
+        rows / 2
+    } else {
+        size
+    };
+    next.clamp(LEAST_STEP, MOST_STEP)
 }
 
 fn add_totals(connection: &Connection, condition: &str, seen: &mut SeenNames) -> Result<()> {
@@ -115,4 +150,24 @@ fn usual_times(request_id: &str) -> Range<i64> {
 
 fn hash(request_id: &str) -> i64 {
     xxh3_64(request_id.as_bytes()).cast_signed()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn steps_grow_only_on_evidence_and_stay_short_on_any_machine() {
+        assert_eq!(next_step(LEAST_STEP, 3, Duration::ZERO), LEAST_STEP);
+        for (micros_a_row, settled) in [(1, MOST_STEP), (20, 16_000), (180, 2000)] {
+            let took = |rows: i64| Duration::from_micros(rows.unsigned_abs() * micros_a_row);
+            let mut size = LEAST_STEP;
+            for _ in 0..20 {
+                assert!(took(size) <= STEP_TIME.end);
+                size = next_step(size, size, took(size));
+            }
+            assert_eq!(size, settled);
+        }
+        assert_eq!(next_step(8000, 8000, Duration::from_secs(1)), 4000);
+    }
 }

@@ -7,12 +7,13 @@ use std::time::Duration;
 use rusqlite::Transaction;
 
 use super::dimension::Grouper;
+use super::indexer::{self, Indexer};
 use super::names::SeenNames;
 use super::period::{DAY, MINUTE, round_down, unix_millis};
 use super::queue::MOST_WAITING;
 use super::rollup::{self, BASIC, Breakdown, Rollup, Sums};
 use super::traffic::{self, Traffic};
-use super::{Ledger, Row, indexer, requests};
+use super::{Ledger, Row, requests};
 use crate::config::Live;
 use crate::limits::{Clock, Time};
 use crate::store::{StoreError, StoreTable};
@@ -27,8 +28,7 @@ struct LedgerTable {
     clock: Arc<dyn Clock>,
     batch: PendingBatch,
     names: SeenNames,
-    /// The indexer's own, as it may be days behind.
-    indexer_names: RefCell<SeenNames>,
+    indexer: RefCell<Indexer>,
     now: Time,
     next_sweep: Time,
     /// The last write left rows behind that are to be indexed or deleted.
@@ -56,7 +56,7 @@ impl Ledger {
             clock,
             batch: PendingBatch::default(),
             names: SeenNames::default(),
-            indexer_names: RefCell::default(),
+            indexer: RefCell::new(Indexer::new()),
             now: Time::default(),
             next_sweep: Time::default(),
             sweep_unfinished: Cell::new(false),
@@ -76,7 +76,7 @@ impl LedgerTable {
             .saturating_sub(self.config.current().retention);
         let kept = unix_millis(Time::from_unix(oldest))..unix_millis(self.now);
         let most = self.batch.rows.len() + SWEEP_STEP;
-        let more_to_index = indexer::step(transaction, &mut self.indexer_names.borrow_mut())?;
+        let more_to_index = !indexer::backlog(transaction)?.is_empty();
         let more_to_delete = requests::delete(transaction, kept, most)?;
         self.sweep_unfinished.set(more_to_index || more_to_delete);
         indexer::forget_deleted(transaction)?;
@@ -85,14 +85,16 @@ impl LedgerTable {
         traffic::sweep(transaction, trusted)
     }
 
-    /// Takes as many steps as the batch adds to the backlog, so that no rate of requests outruns it.
-    fn keep_up_indexing(&self, transaction: &Transaction) -> rusqlite::Result<()> {
-        for _ in (0..self.batch.rows.len()).step_by(indexer::STEP as usize) {
+    /// Goes on from the rows `indexed` so far to as many as the batch adds, so that no rate of
+    /// requests outruns the indexer.
+    fn keep_up_indexing(&self, transaction: &Transaction, indexed: i64) -> rusqlite::Result<()> {
+        let mut owed = self.batch.rows.len() as i64 - indexed;
+        while owed > 0 {
             let backlog = indexer::backlog(transaction)?;
             if backlog.end - backlog.start < indexer::DUE_ROWS {
                 break;
             }
-            indexer::step(transaction, &mut self.indexer_names.borrow_mut())?;
+            owed -= self.indexer.borrow_mut().step(transaction)?;
         }
         Ok(())
     }
@@ -121,14 +123,16 @@ impl StoreTable for LedgerTable {
     }
 
     fn write(&self, transaction: &Transaction) -> rusqlite::Result<()> {
+        let mut indexed = 0;
         if self.is_sweep_due() {
+            indexed = self.indexer.borrow_mut().step(transaction)?;
             self.sweep(transaction)?;
         }
         requests::insert(transaction, &self.batch.rows)?;
         for breakdown in Breakdown::all().filter(Breakdown::is_basic) {
             self.batch.rollup.write(transaction, &breakdown)?;
         }
-        self.keep_up_indexing(transaction)?;
+        self.keep_up_indexing(transaction, indexed)?;
         self.batch.traffic.write(transaction)
     }
 

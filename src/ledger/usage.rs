@@ -146,7 +146,7 @@ impl Question<'_> {
             breakdown.read(self.file, span, start / 1000..end / 1000, &mut add)?;
             if !breakdown.is_basic() && !backlog.is_empty() {
                 // A plus keeps SQLite from going by that column's index.
-                let is_short = backlog.end - backlog.start <= indexer::STEP;
+                let is_short = backlog.end - backlog.start <= 3 * indexer::DUE_ROWS;
                 let (id, time) = if is_short {
                     ("id", "+time")
                 } else {
