@@ -1,4 +1,4 @@
-//! Whether a provider can serve, going by its own cooldowns and breakers and by those of its keys.
+//! Whether a provider can serve, going by the cooldowns, breakers and budgets of it and its keys.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::classify::Refusal;
 use crate::limits::{Availability, HoldCause, ProviderStatus, ScopeStatus};
+
+/// In milliseconds: the wait for a budget that never starts again.
+const FOR_GOOD: u64 = u64::MAX;
 
 #[derive(Serialize, Deserialize)]
 pub struct ProviderSummary {
@@ -21,7 +24,8 @@ pub struct ProviderSummary {
 pub struct Outage {
     /// `None`: every model.
     pub model: Option<Arc<str>>,
-    /// When a request may be sent again. `None` if that takes an operator's switch.
+    /// When a request may be sent again. `None` if an operator must switch something on, or raise
+    /// a budget.
     pub ends_in_ms: Option<u64>,
 }
 
@@ -33,9 +37,8 @@ impl From<ProviderStatus> for ProviderSummary {
         let is_full = has_key(Availability::Full) && !has_key(Availability::Ready);
         let state = &mut status.standing.state;
         match *state {
-            Availability::Off => {}
-            _ if !outages.is_empty() => *state = Availability::Resting,
             Availability::Ready if is_full => *state = Availability::Full,
+            Availability::Ready if !outages.is_empty() => *state = Availability::Resting,
             _ => {}
         }
         Self { status, outages }
@@ -56,7 +59,7 @@ fn outages(provider: &ProviderStatus) -> Vec<Outage> {
         let ends_in_ms = held_for(&provider.standing, model).max(first_key_back)?;
         Some(Outage {
             model: model.cloned(),
-            ends_in_ms: Some(ends_in_ms),
+            ends_in_ms: (ends_in_ms < FOR_GOOD).then_some(ends_in_ms),
         })
     };
     if let Some(whole) = outage(None) {
@@ -83,5 +86,7 @@ fn held_for(scope: &ScopeStatus, model: Option<&Arc<str>>) -> Option<u64> {
         let applies = hold.model.is_none() || hold.model.as_ref() == model;
         applies && hold.cause != HoldCause::Refused(Refusal::NoSuchModel)
     });
-    holds.map(|hold| hold.ends_in_ms).max()
+    let spent = scope.budget.filter(|budget| budget.is_spent());
+    let renewal = spent.map(|budget| budget.renews_in_ms.unwrap_or(FOR_GOOD));
+    holds.map(|hold| hold.ends_in_ms).chain(renewal).max()
 }

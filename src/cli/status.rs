@@ -137,7 +137,7 @@ fn learned_rules(learned: &[RuleStatus]) -> Vec<String> {
     lines
 }
 
-/// The name and the state, and beside them one line for each outage, hold and limit.
+/// The name and the state, and beside them one line for each outage, hold, budget and limit.
 fn rows(indent: &str, standing: &ScopeStatus, outages: &[Outage], width: usize) -> Vec<String> {
     let name = format!("{indent}{}", standing.name);
     let first = format!("{name:width$}  {:7}", standing.state.name());
@@ -145,6 +145,7 @@ fn rows(indent: &str, standing: &ScopeStatus, outages: &[Outage], width: usize) 
         .iter()
         .map(outage)
         .chain(standing.holds.iter().map(hold))
+        .chain(budget(standing))
         .chain(standing.limits.iter().map(headroom));
     let starts = [first.as_str()].into_iter().chain(std::iter::repeat(""));
     let row = |(start, note)| format!("{start:0$}  {note}", first.len());
@@ -159,7 +160,7 @@ fn rows(indent: &str, standing: &ScopeStatus, outages: &[Outage], width: usize) 
 fn outage(outage: &Outage) -> String {
     let end = outage
         .ends_in_ms
-        .map_or("until it and a key are switched on".into(), comeback);
+        .map_or("until an operator steps in".into(), comeback);
     format!("can't serve{}, {end}", for_model(outage.model.as_deref()))
 }
 
@@ -174,6 +175,15 @@ fn comeback(ends_in_ms: u64) -> String {
         0 => "the next request tests it".into(),
         ms => format!("back in {}", span(ms)),
     }
+}
+
+fn budget(standing: &ScopeStatus) -> Option<String> {
+    let budget = standing.budget?;
+    let spent = format!("${:.2} of ${:.2} spent", budget.spent_usd, budget.usd);
+    Some(match budget.renews_in_ms {
+        Some(ms) => format!("{spent}, starts again in {}", span(ms)),
+        None => spent,
+    })
 }
 
 fn headroom(headroom: &Headroom) -> String {

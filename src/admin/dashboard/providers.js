@@ -3,7 +3,7 @@
 /** @import { Headroom, Hold, LearnedRule, Provider, Standing, Status, View, Page } from "./types.js" */
 /** @import { Tone } from "./parts.js" */
 import { h } from "./dom.js";
-import { count, counted, wait, words } from "./format.js";
+import { count, counted, money, wait, words } from "./format.js";
 import { badge, bar, button, field, heading, matches, menu, muted, withValue } from "./parts.js";
 
 /** @type {Record<Standing["state"], [Tone, string]>} */
@@ -111,10 +111,11 @@ export function providerState({ state, outages }) {
 }
 
 /** @param {Provider} provider */
-export function outageNotes({ outages, state }) {
+export function outageNotes({ outages, state, keys }) {
   if (state === "off") return [];
   return outages.map(({ model, ends_in_ms }) => {
-    if (ends_in_ms === null) return "Every key is switched off.";
+    if (keys.every((key) => key.state === "off")) return "Every key is switched off.";
+    if (ends_in_ms === null) return "A budget is spent, and never starts again.";
     return `${model ?? "All models"}: ${comeback(ends_in_ms).toLowerCase()}`;
   });
 }
@@ -157,7 +158,7 @@ function census(keys) {
  * @param {Page} page
  */
 function provider(provider, page) {
-  const { name, keys, holds, limits } = provider;
+  const { name, keys, holds } = provider;
   const title = h(
     "div.row",
     {},
@@ -182,7 +183,7 @@ function provider(provider, page) {
       muted(`${census(keys)} · ${provider.in_flight} in flight`),
     ),
     holds.map((it) => hold(it, name, null, page)),
-    limits.length > 0 && h("div.meters", {}, limits.map(meter)),
+    meters(provider),
     (folded ? listed.slice(0, MOST_KEYS) : listed).map((it) => key(it, name, page)),
     listed.length === 0 && muted("None of its keys matches the filter."),
     folded && button(`Show all ${counted(listed.length, "key")}`, unfold),
@@ -195,7 +196,7 @@ function provider(provider, page) {
  * @param {Page} page
  */
 function key(key, provider, page) {
-  const { name, holds, limits, state } = key;
+  const { name, holds, state } = key;
   const place = `${provider}/${name}`;
   const pin = () => pinned.has(place) || pinned.set(place, state);
   return h(
@@ -211,9 +212,7 @@ function key(key, provider, page) {
     h(
       "div.stack",
       {},
-      limits.length > 0
-        ? h("div.meters", {}, limits.map(meter))
-        : muted("No limit is set, and the provider has named none."),
+      meters(key) ?? muted("No limit is set, and the provider has named none."),
       holds.map((it) => hold(it, provider, name, page)),
     ),
   );
@@ -273,8 +272,23 @@ export function allHolds(status, page) {
   ]);
 }
 
+/** @param {Standing} standing */
+function meters({ limits, budget }) {
+  if (limits.length === 0 && !budget) return null;
+  return h("div.meters", {}, budget && budgetMeter(budget), limits.map(limitMeter));
+}
+
+/** @param {NonNullable<Standing["budget"]>} budget */
+function budgetMeter({ usd, per, spent_usd, renews_in_ms }) {
+  const remaining = Math.max(usd - spent_usd, 0);
+  const renewal =
+    renews_in_ms === null ? "never starts again" : `starts again in ${wait(renews_in_ms)}`;
+  const what = per === "total" ? "Budget" : `Budget / ${per}`;
+  return meter(what, `${money(remaining)} of ${money(usd)} left`, remaining / (usd || 1), renewal);
+}
+
 /** @param {Headroom} headroom */
-function meter({ unit, window_seconds, limit, remaining, returns_in_ms, ...whose }) {
+function limitMeter({ unit, window_seconds, limit, remaining, returns_in_ms, ...whose }) {
   const per = window_seconds && (WINDOWS.get(window_seconds) ?? wait(window_seconds * 1000));
   const what = unit === "concurrent" ? "Calls at once" : words(unit) + (per ? ` / ${per}` : "");
   const share = limit ? remaining / limit : Math.sign(remaining);
@@ -285,11 +299,21 @@ function meter({ unit, window_seconds, limit, remaining, returns_in_ms, ...whose
     returns_in_ms && `more in ${wait(returns_in_ms)}`,
   ];
   const left = `${count(remaining)}${limit ? ` of ${count(limit)}` : ""} left`;
+  return meter(what, left, share, notes.filter(Boolean).join(" · "));
+}
+
+/**
+ * @param {string} what
+ * @param {string} left
+ * @param {number} share
+ * @param {string} note
+ */
+function meter(what, left, share, note) {
   return h(
     "div",
     {},
     h("div.row.spread", {}, h("span", {}, what), h("strong", {}, left)),
     bar(share < 0.15 ? "warn" : "accent", share),
-    h("p.muted", {}, notes.filter(Boolean).join(" · ")),
+    h("p.muted", {}, note),
   );
 }

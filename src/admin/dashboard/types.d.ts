@@ -76,6 +76,7 @@ export interface Standing {
   in_flight: number;
   holds: Hold[];
   limits: Headroom[];
+  budget?: { usd: number; per: string; spent_usd: number; renews_in_ms: number | null };
 }
 
 export interface Provider extends Standing {

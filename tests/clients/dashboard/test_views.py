@@ -10,7 +10,7 @@ from playwright.sync_api import Browser, Page, expect
 from processes import CLIENT_KEY, Gateway
 from upstream import PROVIDER_KEY, RateLimit, Refusal, Upstream
 
-from .steps import HELLO, SECRET, TOKEN, ask, config, create_key, sign_in, visit
+from .steps import HELLO, SECRET, TOKEN, ask, command, config, create_key, sign_in, visit
 
 MARKUP = "<img src=x onerror=alert(1)>"
 VIEWS = ["Overview", "Providers", "Requests", "Usage", "Gateway keys", "Teams"]
@@ -129,6 +129,21 @@ def test_a_provider_whose_keys_all_rest_cannot_serve(
     main = visit(page, "Providers")
     main.get_by_role("switch", name="Use first").click()
     expect(main).to_contain_text(re.compile("Can't serve.*Every key is switched off"))
+
+
+def test_a_provider_whose_budget_is_spent_cannot_serve(
+    page: Page, gateway: Gateway, upstream: Upstream
+) -> None:
+    gateway.reload(f'{config(upstream)}\nbudget = {{ usd = 0.2, per = "total" }}')
+    main = visit(page, "Providers")
+    expect(main).to_contain_text("$0.20 of $0.20 left")
+    upstream.script.append(HELLO)
+    assert ask(gateway) == 200
+    expect(main).to_contain_text(re.compile(r"Can't serve.*A budget is spent.*\$0.00 of \$0.20"))
+    said = command(gateway, f"status --admin-listen {gateway.admin_url.removeprefix('http://')}")
+    assert re.search(
+        r"full +can't serve, until an operator steps in\s+\$0.25 of \$0.20 spent", said
+    )
 
 
 def test_a_large_pool_shows_trouble_first_and_can_be_filtered(
