@@ -91,8 +91,7 @@ impl Retries {
             CallResult::Forwarded(..)
                 if (state.request.embeddings.as_ref()).is_some_and(|it| it.has_parts_left()) =>
             {
-                state.failover.succeeded(permit, usage, now);
-                state.failover.begin_next_part();
+                state.failover.part_succeeded(permit, usage, now);
                 return None;
             }
             CallResult::Forwarded(body, content_type) => RequestEnd::Forwarded(body, content_type),

@@ -2,7 +2,10 @@
 
 use super::Failover;
 use crate::classify::Verdict;
+use crate::limits::Time;
+use crate::pool::{CallOutcome, KeyPermit};
 use crate::routing::{Demand, Target};
+use crate::wire::Usage;
 
 impl Failover {
     /// Has the next call ask for room for its own `tokens` of input, not for the whole request's.
@@ -20,8 +23,15 @@ impl Failover {
         }
     }
 
-    /// One part has been answered. The next has its own attempts, and its own time to wait.
-    pub fn begin_next_part(&mut self) {
+    /// A part before the last has been answered. The next has its own attempts, and its own time to
+    /// wait. No repair is remembered yet, as a refusal may have been about an input still to come.
+    pub fn part_succeeded(&mut self, mut permit: KeyPermit, usage: Option<Usage>, now: Time) {
+        let outcome = CallOutcome {
+            verdict: Verdict::Success,
+            usage,
+            ..CallOutcome::CANCELLED
+        };
+        permit.settle(outcome, now);
         self.attempts = 0;
         self.unanswered.clear();
         self.first_invalid = None;

@@ -61,7 +61,8 @@ fn after<'f>(file: &'f [u8], marker: &[u8]) -> Option<&'f [u8]> {
 /// Goes by the bytes that are there, since a recorder that streams states no size.
 fn wav(file: &[u8]) -> Option<u64> {
     let bytes_a_second = u32::from_le_bytes(bytes_at(after(file, b"fmt ")?, 12)?);
-    let samples = after(file, b"data")?.get(4..)?;
+    let samples = after(file, b"data").and_then(|data| data.get(4..));
+    let samples = samples.unwrap_or(file);
     millis(samples.len() as u64, bytes_a_second)
 }
 

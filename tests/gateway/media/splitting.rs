@@ -126,3 +126,16 @@ fn a_list_that_would_take_too_many_calls_is_refused_before_any() {
     );
     assert_eq!(provider.count(), 0);
 }
+
+#[test]
+fn a_refusal_of_one_input_teaches_no_count() {
+    let provider = Provider::choosing(Chat, |request| match request.body.contains("bad") {
+        true => Script::error(400, "The text at position 1 of the batch is invalid"),
+        false => vectors_for(request),
+    });
+    let gateway = Setup::new(&[&provider]).start();
+    let body = json!({"model": "main", "input": ["0", "bad"]});
+    post(&gateway, "/v1/embeddings", &body).error(400);
+    assert_in_order(&embed_numbers(&gateway, 5), 5);
+    assert_eq!(sizes(&provider).last(), Some(&5));
+}

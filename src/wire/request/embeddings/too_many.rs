@@ -21,6 +21,8 @@ const CUES: [&str; 13] = [
 /// What only says that something is limited. It counts beside a word for the list's items.
 const BOUNDS: [&str; 5] = ["at most", "maximum", "more than", "exceed", "up to"];
 const ITEMS: [&str; 4] = ["inputs", "items", "texts", "elements"];
+/// A number beside one of these depends on the request, and is no count of inputs.
+const OTHER_UNITS: [&str; 5] = ["token", "byte", "character", " mb", " mib"];
 
 /// The repair for a call of `sent` inputs that drew this `message`, if a shorter list may help.
 ///
@@ -38,7 +40,7 @@ pub fn too_many_inputs(message: &str, sent: usize) -> Option<Diagnosis> {
     let mut below: Vec<usize> = numbers.filter(|it| (1..sent).contains(it)).collect();
     below.dedup();
     let stated = match below[..] {
-        [only] if !says(&["token"]) => Some(only),
+        [only] if !says(&OTHER_UNITS) => Some(only),
         _ => None,
     };
     let rule = Rule {
