@@ -10,7 +10,7 @@ use crate::limits::{Clock, SystemClock};
 #[derive(clap::Args)]
 pub struct RequestsArgs {
     #[command(flatten)]
-    filters: Filters,
+    filters: Box<Filters>,
     #[command(flatten)]
     period: PeriodArgs,
     /// How many requests a page has
@@ -27,7 +27,7 @@ pub struct RequestsArgs {
 
 pub fn requests(args: RequestsArgs, source: Source) -> CommandResult {
     let search = Search {
-        filters: args.filters,
+        filters: *args.filters,
         period: args.period.resolve(SystemClock::new().now())?,
         before: args.before,
         limit: args.limit.into(),

@@ -279,6 +279,21 @@ fn bad_input_gets_an_error_that_names_it() {
 }
 
 #[test]
+fn a_session_stays_ended_when_the_token_file_is_changed_back() {
+    let provider = Provider::healthy(Chat);
+    let setup = Setup::new(&[&provider]).with(&format!("clients.ci.key = '{CLIENT}'"));
+    let gateway = setup.start();
+    let token = gateway.setup.command(&["admin-token"]).unwrap();
+    let signed_in = gateway.act("/api/session", json!({ "token": token })).send();
+    let cookie = signed_in.header("set-cookie").split(';').next().unwrap();
+    let change = switch_off(&gateway).header("cookie", cookie);
+    assert_eq!(change.send().status, 200);
+    gateway.setup.file("data/admin-token", TOKEN);
+    gateway.setup.file("data/admin-token", &token);
+    assert_eq!(change.send().status, 401);
+}
+
+#[test]
 fn settings_that_would_expose_admin_are_refused() {
     let provider = Provider::down(Chat);
     let cases = [
