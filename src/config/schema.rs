@@ -11,6 +11,7 @@ pub(super) use super::client::ClientFile;
 pub(super) use super::document::Table;
 pub(super) use super::model::ModelFile;
 use super::reader::Short;
+pub(super) use super::telemetry::{AlertsFile, TelemetryFile};
 use super::units::{lifetime, period, size, small_count, wait};
 use super::{
     BatchSettings, Budget, DiscoveryPolicy, ErrorRule, Health, LimitHeaders, Limits, Rotation,
@@ -33,6 +34,8 @@ pub(super) struct ConfigFile {
     pub ledger: LedgerFile,
     pub capture: Option<CaptureFile>,
     pub fleet: Option<FleetFile>,
+    pub telemetry: Option<TelemetryFile>,
+    pub alerts: Option<AlertsFile>,
 }
 
 #[derive(Deserialize)]

@@ -10,7 +10,8 @@ use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{
-    BatchSettings, Catalog, Client, Egress, Inputs, Provider, Route, Terms, Timeouts, Tls,
+    AlertSettings, BatchSettings, Catalog, Client, Collector, Egress, Inputs, Provider, Route,
+    Terms, Timeouts, Tls,
 };
 
 #[derive(Debug)]
@@ -37,6 +38,8 @@ pub struct Config {
     pub retention: Duration,
     pub capture: Option<Capture>,
     pub fleet: Option<Fleet>,
+    pub collector: Option<Collector>,
+    pub alerts: Option<AlertSettings>,
     /// What is allowed, but probably not meant.
     pub warnings: Vec<String>,
     /// The config file, as the user named it. `None` if there is none.

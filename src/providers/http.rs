@@ -4,14 +4,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, header};
+use http::{HeaderMap, HeaderValue, Method, Request, header};
 use pingora::connectors::http::Connector;
 use pingora::http::RequestHeader;
 use pingora::protocols::http::client::HttpSession;
 use pingora::{Error, ErrorType, Result};
 
 use super::{NetworkPath, Resolver, cause};
-use crate::config::Origin;
+use crate::config::{Origin, Url};
 use crate::wire::Inflater;
 
 const USER_AGENT: &str = concat!("keyweir/", env!("CARGO_PKG_VERSION"));
@@ -108,6 +108,18 @@ pub fn address(head: &mut RequestHeader, server: &Origin, target: &str) -> Resul
     head.set_raw_path(target.as_bytes())?;
     head.insert_header(header::HOST, &server.authority)?;
     head.insert_header(header::USER_AGENT, HeaderValue::from_static(USER_AGENT))
+}
+
+pub fn head_of(url: &Url, request: &Request<Bytes>) -> Result<RequestHeader> {
+    let mut head = blank_head(request.method().clone())?;
+    address(&mut head, &url.origin, &url.target())?;
+    for (name, value) in request.headers() {
+        head.insert_header(name, value)?;
+    }
+    if request.method() != Method::GET {
+        head.insert_header(header::CONTENT_LENGTH, request.body().len())?;
+    }
+    Ok(head)
 }
 
 pub fn blank_head(method: Method) -> Result<RequestHeader> {

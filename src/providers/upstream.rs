@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::Method;
+use http::{Method, Request};
 
 use super::credentials::Tokens;
 use super::http::{self as client, Http, HttpLimits, HttpReply};
@@ -79,6 +79,17 @@ impl Upstream {
         config: &Config,
         bounds: HttpLimits,
     ) -> Result<HttpReply, String> {
+        self.send(url, Request::default(), config, bounds).await
+    }
+
+    /// Sends the method, headers and body of `request` to a URL that belongs to no provider.
+    pub async fn send(
+        &self,
+        url: &Url,
+        request: Request<Bytes>,
+        config: &Config,
+        bounds: HttpLimits,
+    ) -> Result<HttpReply, String> {
         let server = &url.origin;
         let timeouts = &config.timeouts;
         let network_path = NetworkPath {
@@ -87,11 +98,9 @@ impl Upstream {
             ca: None,
             timeouts,
         };
-        let head = client::blank_head(Method::GET)
-            .and_then(|mut head| client::address(&mut head, server, &url.target()).map(|()| head))
-            .map_err(|error| cause(&error))?;
+        let head = client::head_of(url, &request).map_err(|error| cause(&error))?;
         self.http
-            .send(network_path, head, Bytes::new(), bounds)
+            .send(network_path, head, request.into_body(), bounds)
             .await
     }
 }

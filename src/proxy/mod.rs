@@ -51,6 +51,7 @@ use crate::ledger::Ledger;
 use crate::limits::Time;
 use crate::pool::Admission;
 use crate::providers::Upstream;
+use crate::telemetry::Traces;
 use crate::wire::{Fault, FaultKind, SignatureCache};
 
 /// What all requests share.
@@ -66,6 +67,7 @@ pub struct Gateway {
     pub capacity: Capacity,
     log_sampler: log_sampler::LogSampler,
     recorder: Arc<capture::Recorder>,
+    pub traces: Arc<Traces>,
     in_flight: AtomicUsize,
     /// The process has been told to stop, and no other has its sockets.
     stopping: AtomicBool,
@@ -84,6 +86,7 @@ impl Gateway {
     ) -> Arc<Self> {
         let recorder = capture::Recorder::following(&config);
         Arc::new(Self {
+            traces: Traces::following(&config, &upstream),
             config,
             admission,
             keys,

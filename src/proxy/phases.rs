@@ -78,6 +78,7 @@ impl<C: ClientConnection> Phases<C> {
     /// Answers a client's request, whatever happens.
     async fn serve(&self, launcher: &Launcher, session: &mut Session) -> Box<Record> {
         let mut record = Box::new(Record::begin(&self.gateway));
+        record.trace = self.gateway.traces.begin(session.req_header());
         let line = subrequest::context_of::<Arc<LineControl>>(session);
         let is_line = line.is_some();
         let arrival = line.map_or_else(

@@ -19,6 +19,7 @@ use crate::config::PriceSource;
 use crate::ledger::{AttemptRow, Row, Used, WaitRow, millis, new_request_id};
 use crate::limits::Time;
 use crate::routing::Wait;
+use crate::telemetry::TraceStart;
 use crate::wire::{Fault, Usage};
 
 /// In bytes.
@@ -62,6 +63,8 @@ pub struct Record {
     is_estimate: bool,
     /// Only while the request is being captured.
     pub capture: Option<CapturedRequest>,
+    /// Only while traces are sent.
+    pub trace: Option<Box<TraceStart>>,
     /// It is dropped with the record, and so after the row has been written.
     open_call: Option<OpenCall>,
 }
@@ -94,6 +97,7 @@ impl Record {
             provider_request_id: None,
             is_estimate: false,
             capture: None,
+            trace: None,
             open_call: None,
         }
     }
@@ -242,6 +246,9 @@ impl Record {
         match sampled {
             Some(omitted) => {
                 log(&row, self.refused, omitted);
+                if let Some(start) = &self.trace {
+                    self.gateway.traces.record(start, &row);
+                }
                 self.gateway.ledger.record(row);
             }
             None => self.gateway.ledger.count(&row),

@@ -72,9 +72,9 @@ pub fn always_stale(provider: &str) -> Fault {
 fn uselessness(fault: &Fault) -> u8 {
     match fault.kind {
         FaultKind::ContextOverflow { .. } => 0,
-        FaultKind::RateLimited => 1,
+        FaultKind::RateLimited if !fault.permanent => 1,
         FaultKind::Upstream | FaultKind::Unavailable | FaultKind::Timeout if !fault.permanent => 2,
-        FaultKind::Upstream => 3,
+        FaultKind::Upstream | FaultKind::RateLimited => 3,
         FaultKind::NoSuchModel => 5,
         _ => 4,
     }

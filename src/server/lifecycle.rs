@@ -21,6 +21,7 @@ use crate::ledger::Ledger;
 use crate::providers::Upstream;
 use crate::proxy::Gateway;
 use crate::sharing::{FleetCoordinator, Limiters};
+use crate::telemetry::Traces;
 
 const DRAIN_CHECK: Duration = Duration::from_millis(20);
 /// After its last request, how long a process waits for clients to leave their connections. Most
@@ -34,6 +35,7 @@ const LAST_ERRORS: Duration = Duration::from_millis(500);
 const LAST_STEPS: Duration = Duration::from_secs(30);
 
 pub struct RunningGateway {
+    pub traces: Arc<Traces>,
     sockets: Sockets,
     config: Arc<Live>,
     service: Listeners,
@@ -71,6 +73,7 @@ impl RunningGateway {
             upstream,
             batches.clone(),
         );
+        let traces = gateway.traces.clone();
         let (admin_closed, closing) = watch::channel(false);
         if let Some(admin) = &sockets.admin {
             let counted = gateway.clone();
@@ -95,6 +98,7 @@ impl RunningGateway {
         let service = Listeners::start(&gateway, listeners)?;
         let lines = Box::new(LineSpreader::new(service.workers()));
         Ok(Self {
+            traces,
             scheduler: Some(Scheduler::start(batches, lines)?),
             sockets,
             config,

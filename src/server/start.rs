@@ -21,6 +21,7 @@ use crate::providers::{Background, Discovery, Upstream};
 use crate::sharing::{FileCoordinator, FleetCoordinator, Limiters};
 use crate::sharing::{Leader, RunFolder, SharedCounts};
 use crate::store;
+use crate::telemetry::{Alerts, Watched};
 
 /// Serves until the gateway has stopped or been replaced. `folder` is locked.
 pub fn run(
@@ -118,6 +119,14 @@ pub fn run(
     // Discovery may spend a refresh token, whose successor an early exit would lose.
     let admission = limiters.admission.clone();
     Discovery::start(&live.current(), upstream.clone(), admission, &background);
+    let watched = Watched {
+        config: live.clone(),
+        admission: limiters.admission.clone(),
+        keys: limiters.keys.clone(),
+        ledger: ledger.clone(),
+    };
+    let alerts = Alerts::new(watched, upstream.clone());
+    background.run(move |config| alerts.clone().watch(config));
     let banner = format!("{sockets}\n{}", live.current());
     let mut running =
         RunningGateway::start(sockets, live, limiters, ledger, upstream.clone(), fleet)?;
@@ -136,6 +145,7 @@ pub fn run(
     let tokens = upstream.tokens().clone();
     background.run(move |config| tokens.clone().keep_fresh(config));
 
+    let traces = running.traces.clone();
     say(banner);
     drop(config);
     running.serve(&signals, peer.as_mut());
@@ -149,5 +159,6 @@ pub fn run(
         *role = UpgradeRole::Neither;
     }
     drop(store);
+    traces.finish();
     Ok(())
 }

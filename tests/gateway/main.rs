@@ -9,6 +9,7 @@
 
 mod access;
 mod admin;
+mod alerts;
 mod batches;
 mod bedrock;
 mod capture;

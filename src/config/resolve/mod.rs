@@ -26,7 +26,7 @@ use super::context::Context;
 use super::error::{Checked, ConfigError, Place, Problem, Under, refuse};
 use super::reader::read;
 use super::schema::ConfigFile;
-use super::{Config, Egress, Inputs, Source};
+use super::{AlertSettings, Collector, Config, Egress, Inputs, Source};
 
 /// Stands in for an address whose variable or file is missing, in commands that reach no provider.
 const UNREAD_URL: &str = "https://unread.invalid";
@@ -126,6 +126,8 @@ fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Check
         retention: file.ledger.retention,
         capture: capture.transpose().under("capture")?,
         fleet: fleet.transpose().under("fleet")?,
+        collector: Collector::resolve(file.telemetry.as_ref(), context).under("telemetry")?,
+        alerts: AlertSettings::resolve(file.alerts.as_ref(), context).under("alerts")?,
         warnings: Vec::new(),
         file: None,
         inputs: Inputs::default(),

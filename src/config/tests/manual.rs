@@ -114,6 +114,8 @@ fn each_table_of_the_manual_has_the_keys_that_the_loader_takes() {
         ("[ledger]", keys::<LedgerFile>()),
         ("[capture]", keys::<CaptureFile>()),
         ("[fleet]", keys::<FleetFile>()),
+        ("[telemetry]", keys::<TelemetryFile>()),
+        ("[alerts]", keys::<AlertsFile>()),
     ];
     let listings = listings();
     for (title, mut taken) in tables {
@@ -161,6 +163,7 @@ const BARE: &str = "
     routes.r.targets = 'p/m'
     catalog.source = 'http://127.0.0.1:1'
     fleet.redis_url = 'redis://127.0.0.1:1'
+    alerts.webhook = 'http://127.0.0.1:1'
     capture.file = 'capture.jsonl'";
 
 /// All that the config comes to, with `setting` added.

@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
 use bytes::Bytes;
-use http::{Method, Request, Response, header};
+use http::{Request, Response};
 use parking_lot::Mutex;
-use pingora::http::RequestHeader;
 use reqsign_core::{
     CommandExecute, CommandOutput, Context, Error, FileRead, HttpSend, Result, StaticEnv,
 };
@@ -94,7 +93,8 @@ impl Host {
 impl HttpSend for Host {
     async fn http_send(&self, request: Request<Bytes>) -> Result<Response<Bytes>> {
         let url = Url::parse(&request.uri().to_string()).map_err(Error::config_invalid)?;
-        let head = head(&url, &request).map_err(|it| Error::request_invalid(cause(&it)))?;
+        let head =
+            client::head_of(&url, &request).map_err(|it| Error::request_invalid(cause(&it)))?;
         let ca = token_server_authorities(&self.provider).await;
         let mut path = NetworkPath::new(&url.origin, &self.provider, &self.key);
         path.ca = ca.as_ref();
@@ -131,18 +131,6 @@ impl CommandExecute for Host {
         let output = spawn_blocking(move || run(command)).await;
         Ok(output.map_err(io::Error::other)??)
     }
-}
-
-fn head(url: &Url, request: &Request<Bytes>) -> pingora::Result<RequestHeader> {
-    let mut head = client::blank_head(request.method().clone())?;
-    client::address(&mut head, &url.origin, &url.target())?;
-    for (name, value) in request.headers() {
-        head.insert_header(name, value)?;
-    }
-    if request.method() != Method::GET {
-        head.insert_header(header::CONTENT_LENGTH, request.body().len())?;
-    }
-    Ok(head)
 }
 
 /// A file for Google's federation may name another cloud's metadata service.
