@@ -284,7 +284,9 @@ fn a_session_stays_ended_when_the_token_file_is_changed_back() {
     let setup = Setup::new(&[&provider]).with(&format!("clients.ci.key = '{CLIENT}'"));
     let gateway = setup.start();
     let token = gateway.setup.command(&["admin-token"]).unwrap();
-    let signed_in = gateway.act("/api/session", json!({ "token": token })).send();
+    let signed_in = gateway
+        .act("/api/session", json!({ "token": token }))
+        .send();
     let cookie = signed_in.header("set-cookie").split(';').next().unwrap();
     let change = switch_off(&gateway).header("cookie", cookie);
     assert_eq!(change.send().status, 200);
