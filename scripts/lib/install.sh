@@ -252,6 +252,11 @@ agent_packages=(
   @google/gemini-cli@0.72.0
   @openai/codex@0.177.3
   opencode-ai@1.19.5
+  # The SDKs of applications that leave their history to the server.
+  @ai-sdk/openai@4.0.133
+  @openai/agents@0.20.0
+  ai@7.1.5
+  zod@4.6.7
 )
 
 # Sets KEYWEIR_TEST_AGENTS to the folder of the coding agents' commands. Those on PATH are the

@@ -14,8 +14,8 @@ use super::reader::Short;
 pub(super) use super::telemetry::{AlertsFile, TelemetryFile};
 use super::units::{lifetime, period, size, small_count, wait};
 use super::{
-    BatchSettings, Budget, DiscoveryPolicy, ErrorRule, Health, LimitHeaders, Limits, Rotation,
-    Strategy, Timeouts, When,
+    BatchSettings, Budget, ConversationSettings, DiscoveryPolicy, ErrorRule, Health, LimitHeaders,
+    Limits, Rotation, Strategy, Timeouts, When,
 };
 use crate::wire::{Format, Quirks};
 
@@ -31,6 +31,7 @@ pub(super) struct ConfigFile {
     pub catalog: Option<Short<CatalogFile>>,
     pub prices: Option<Short<CatalogFile>>,
     pub batches: BatchSettings,
+    pub conversations: ConversationSettings,
     pub ledger: LedgerFile,
     pub capture: Option<CaptureFile>,
     pub fleet: Option<FleetFile>,

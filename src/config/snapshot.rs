@@ -10,8 +10,8 @@ use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{
-    AlertSettings, BatchSettings, Catalog, Client, Collector, Egress, Inputs, Provider, Route,
-    Terms, Timeouts, Tls,
+    AlertSettings, BatchSettings, Catalog, Client, Collector, ConversationSettings, Egress, Inputs,
+    Provider, Route, Terms, Timeouts, Tls,
 };
 
 #[derive(Debug)]
@@ -32,6 +32,7 @@ pub struct Config {
     /// Where newer prices than the bundled ones come from.
     pub prices: Option<Catalog>,
     pub batches: BatchSettings,
+    pub conversations: ConversationSettings,
     /// Whether `keyweir keys` had made a key when this was loaded.
     pub keys_were_made: bool,
     /// How long the ledger keeps a request's row.

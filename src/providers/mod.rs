@@ -15,7 +15,7 @@ mod upstream;
 pub use self::http::{ADDRESS_TRIES, HttpLimits, HttpReply, address};
 pub use background::{Background, with_each_config};
 pub use call::{UpstreamRequest, redact};
-pub use credentials::{NoteDraft, PeerNote, Peers, without_description};
+pub use credentials::{Cipher, NoteDraft, PeerNote, Peers, without_description};
 pub use discovery::Discovery;
 pub use dns::Resolver;
 pub use peer::{NetworkPath, bypass_pool, cause};

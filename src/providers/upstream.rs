@@ -44,25 +44,36 @@ impl Upstream {
         call: &mut UpstreamRequest,
         bounds: HttpLimits,
     ) -> Result<HttpReply, Failure> {
-        let reply = self.call_once(call, bounds).await?;
-        if reply.status != 401 || call.key.grant().is_none() {
-            return Ok(reply);
-        }
-        self.tokens.discard(&call.key);
-        self.call_once(call, bounds).await
-    }
-
-    async fn call_once(
-        &self,
-        call: &mut UpstreamRequest,
-        bounds: HttpLimits,
-    ) -> Result<HttpReply, Failure> {
-        call.key = self.tokens.authorize(&call.provider, &call.key).await?;
         let method = if call.body.is_empty() {
             Method::GET
         } else {
             Method::POST
         };
+        self.call_with(method, call, bounds).await
+    }
+
+    /// As [`Self::call`], with any method.
+    pub async fn call_with(
+        &self,
+        method: Method,
+        call: &mut UpstreamRequest,
+        bounds: HttpLimits,
+    ) -> Result<HttpReply, Failure> {
+        let reply = self.call_once(method.clone(), call, bounds).await?;
+        if reply.status != 401 || call.key.grant().is_none() {
+            return Ok(reply);
+        }
+        self.tokens.discard(&call.key);
+        self.call_once(method, call, bounds).await
+    }
+
+    async fn call_once(
+        &self,
+        method: Method,
+        call: &mut UpstreamRequest,
+        bounds: HttpLimits,
+    ) -> Result<HttpReply, Failure> {
+        call.key = self.tokens.authorize(&call.provider, &call.key).await?;
         let head = client::blank_head(method)
             .and_then(|mut head| call.write_head(&mut head).map(|()| head))
             .map_err(|error| unreachable(cause(&error)))?;

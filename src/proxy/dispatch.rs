@@ -13,19 +13,31 @@ use super::record::Record;
 use super::request::{ClientRequest, Purpose, keep_to_one_embedding_model};
 use super::respond::Responder;
 use super::state::RequestState;
+use super::storing::Storing;
 use super::subrequest::Launcher;
 use super::supervisor::Supervisor;
 use super::{Gateway, batch_api, body, catalog};
 use crate::batches::{BatchRoute, LineControl};
 use crate::clients::{Caller, ClientPermit, Lock, check_direct, check_page, client_address};
 use crate::config::{Config, Timeouts};
+use crate::conversations::{Resolved, ResponseRoute};
 use crate::routing::{self, Demand, Failover};
-use crate::wire::{ClientEndpoint, Fault, FaultKind, Format, Incoming, Operation, Writer};
+use crate::wire::{
+    ClientEndpoint, Fault, FaultKind, Format, Incoming, Operation, ResponsesRequest, Writer,
+};
 
 /// Where the answer to a request comes from.
 enum Dispatched {
     Own(Bytes),
-    Provider(Box<RequestState>),
+    Provider(Box<RequestState>, Option<Box<Storing>>),
+}
+
+/// A request for a model, as read from its body and from the stored turns that it refers to.
+struct ReadRequest {
+    incoming: Incoming,
+    purpose: Purpose,
+    /// Only for a Responses request that has state.
+    state: Option<Box<Resolved>>,
 }
 
 /// How a request has reached the gateway.
@@ -93,10 +105,17 @@ pub async fn answer(
             .await
             {
                 Ok(Dispatched::Own(body)) => return client.whole(body, None).await,
-                Ok(Dispatched::Provider(mut state)) => {
+                Ok(Dispatched::Provider(mut state, storing)) => {
                     state.line = line;
-                    let supervisor =
-                        Supervisor::new(gateway, launcher, &mut client, &state, hold, ping);
+                    let supervisor = Supervisor::new(
+                        gateway,
+                        launcher,
+                        &mut client,
+                        &state,
+                        storing,
+                        hold,
+                        ping,
+                    );
                     supervisor.run(state).await
                 }
                 Err(fault) => Err(fault),
@@ -108,6 +127,12 @@ pub async fn answer(
             match is_full {
                 true => Err(gateway.capacity.too_many_connections(&config.server)),
                 false => Box::pin(answer_batch_api(gateway, &config, route, &mut client)).await,
+            }
+        }
+        _ if let Some(route) = ResponseRoute::find(&client.head().method, &client.head().uri) => {
+            match is_full {
+                true => Err(gateway.capacity.too_many_connections(&config.server)),
+                false => Box::pin(answer_response_api(gateway, &config, route, &mut client)).await,
             }
         }
         (_, path) => {
@@ -130,6 +155,22 @@ async fn answer_batch_api(
     let caller = identify(gateway, config, client, false).await?;
     note_caller(&caller, client);
     batch_api::answer(gateway, config, route, caller, client).await
+}
+
+async fn answer_response_api(
+    gateway: &Gateway,
+    config: &Config,
+    route: ResponseRoute,
+    client: &mut Responder<'_>,
+) -> Result<(), Fault> {
+    let caller = identify(gateway, config, client, false).await?;
+    note_caller(&caller, client);
+    let conversations = &gateway.conversations;
+    let reply = conversations
+        .answer(&route, &caller.id(), config, &gateway.upstream)
+        .await?;
+    client.whole(reply.body, reply.content_type).await;
+    Ok(())
 }
 
 async fn prepare(
@@ -162,11 +203,17 @@ async fn prepare(
     match operation {
         Operation::Generate { model } => {
             let body = read_prompt(gateway, client, &config, &mut buffers).await?;
-            let incoming = Incoming::read(format, model, body)?;
-            let purpose = Purpose::Generate;
-            return route(
-                gateway, &config, &caller, incoming, buffers, purpose, client,
-            );
+            let read = |body| Incoming::read(format, model.clone(), body);
+            // The results of a batch are saved as they are, and so mustn't hold a turn's id.
+            let may_store = line.is_none();
+            let (incoming, state) =
+                with_state(gateway, &config, &caller, may_store, body, read).await?;
+            let request = ReadRequest {
+                incoming,
+                purpose: Purpose::Generate,
+                state,
+            };
+            return route(gateway, &config, &caller, request, buffers, client);
         }
         Operation::Forward {
             model,
@@ -175,16 +222,21 @@ async fn prepare(
         } => {
             let body = read_prompt(gateway, client, &config, &mut buffers).await?;
             let headers = &client.head().headers;
-            let incoming = Incoming::read_forwarded(format, model, path, headers, body)?;
-            let purpose = Purpose::Forward { formats, path };
-            return route(
-                gateway, &config, &caller, incoming, buffers, purpose, client,
-            );
+            let read = |body| Incoming::read_forwarded(format, model.clone(), path, headers, body);
+            let (incoming, state) =
+                with_state(gateway, &config, &caller, false, body, read).await?;
+            let request = ReadRequest {
+                incoming,
+                purpose: Purpose::Forward { formats, path },
+                state,
+            };
+            return route(gateway, &config, &caller, request, buffers, client);
         }
         // Agents ask this dozens of times a turn, so it spends no provider's limits.
         Operation::CountTokens { model } => {
             let body = read_body(client, &config, &mut buffers).await?;
-            let incoming = Incoming::read_any(format, model, body)?;
+            let read = |body| Incoming::read_any(format, model.clone(), body);
+            let (incoming, _) = with_state(gateway, &config, &caller, false, body, read).await?;
             caller.check_model(&incoming.model)?;
             let plan = routing::resolve(&config, &incoming.model).ok();
             let target = plan.as_ref().and_then(|plan| plan.targets.first());
@@ -280,14 +332,37 @@ async fn read_body(
     })
 }
 
+/// Reads a body with `read`, and again with its history if it refers to stored turns.
+async fn with_state(
+    gateway: &Gateway,
+    config: &Config,
+    caller: &Caller,
+    may_store: bool,
+    body: Bytes,
+    read: impl Fn(Bytes) -> Result<Incoming, Fault>,
+) -> Result<(Incoming, Option<Box<Resolved>>), Fault> {
+    let mut incoming = read(body)?;
+    if !ResponsesRequest::of(&incoming).is_some_and(ResponsesRequest::has_state) {
+        return Ok((incoming, None));
+    }
+    let conversations = &gateway.conversations;
+    let resolving = conversations.resolve(&mut incoming, caller.id(), config, may_store, read);
+    // Boxed, so that other requests keep no room for it.
+    let resolved = Box::pin(resolving).await?;
+    Ok((incoming, Some(Box::new(resolved))))
+}
+
 /// Finds the targets for a request, and readies the state for its attempts.
 fn route(
     gateway: &Arc<Gateway>,
     config: &Arc<Config>,
     caller: &Caller,
-    mut incoming: Incoming,
+    ReadRequest {
+        mut incoming,
+        purpose,
+        state,
+    }: ReadRequest,
     mut buffers: BufferReservation,
-    purpose: Purpose,
     client: &mut Responder<'_>,
 ) -> Result<Dispatched, Fault> {
     buffers.reserve_scanned(&incoming, &config.server)?;
@@ -320,9 +395,11 @@ fn route(
     };
     let now = gateway.now();
     keep_to_one_embedding_model(&incoming, &mut plan);
+    let Resolved { keys, turn } = state.map(|state| *state).unwrap_or_default();
+    keys.narrow(&mut plan)?;
     plan.choose(&demand, gateway.admission.routes(), now)?;
     caller.keep_to_prices(&mut plan)?;
-    let request = ClientRequest::new(
+    let mut request = ClientRequest::new(
         incoming,
         buffers,
         purpose,
@@ -330,11 +407,18 @@ fn route(
         plan.policy.resume,
         &client.head().headers,
     );
+    let turn = turn.filter(|_| purpose == Purpose::Generate);
+    request.response_id = turn.as_ref().and_then(|turn| turn.id());
+    let storing =
+        turn.map(|turn| Storing::new(turn, gateway.capacity.reserve_buffers(caller.name())));
     let mut client_permit = ClientPermit::new(&gateway.keys, caller, config, &plan, &demand)?;
     if let Some(permit) = &mut client_permit {
         client.record.open_call(permit);
     }
-    let failover = Failover::new(gateway.admission.clone(), config, plan, demand, now);
+    let mut failover = Failover::new(gateway.admission.clone(), config, plan, demand, now);
+    if !keys.is_empty() {
+        failover.pin(|provider| keys.unfit_keys(provider));
+    }
     let state = RequestState::new(request, client_permit, failover, now);
-    Ok(Dispatched::Provider(state))
+    Ok(Dispatched::Provider(state, storing))
 }

@@ -12,7 +12,7 @@
 //! 6. [`record`]: the log line and the ledger row, written once at the end.
 //!
 //! [`batch_api`] serves the routes of the Batch API, and [`batch_line`] starts each line of a batch
-//! on the way above.
+//! on the way above. [`storing`] takes part only where a Responses request has `store` on.
 
 mod attempt;
 mod batch_api;
@@ -30,6 +30,7 @@ mod request;
 mod respond;
 mod retry;
 mod state;
+mod storing;
 mod subrequest;
 mod supervisor;
 mod warm;
@@ -47,6 +48,7 @@ pub use self::warm::warm_all;
 use crate::batches::Batches;
 use crate::clients::{Failures, Keys};
 use crate::config::Live;
+use crate::conversations::Conversations;
 use crate::ledger::Ledger;
 use crate::limits::Time;
 use crate::pool::Admission;
@@ -63,6 +65,7 @@ pub struct Gateway {
     ledger: Arc<Ledger>,
     pub upstream: Arc<Upstream>,
     batches: Arc<Batches>,
+    conversations: Arc<Conversations>,
     signature_cache: SignatureCache,
     pub capacity: Capacity,
     log_sampler: log_sampler::LogSampler,
@@ -83,6 +86,7 @@ impl Gateway {
         ledger: Arc<Ledger>,
         upstream: Arc<Upstream>,
         batches: Arc<Batches>,
+        conversations: Arc<Conversations>,
     ) -> Arc<Self> {
         let recorder = capture::Recorder::following(&config);
         Arc::new(Self {
@@ -94,6 +98,7 @@ impl Gateway {
             ledger,
             upstream,
             batches,
+            conversations,
             signature_cache: SignatureCache::default(),
             capacity: Capacity::default(),
             log_sampler: Default::default(),

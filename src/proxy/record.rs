@@ -20,7 +20,7 @@ use crate::ledger::{AttemptRow, Row, Used, WaitRow, millis, new_request_id};
 use crate::limits::Time;
 use crate::routing::Wait;
 use crate::telemetry::TraceStart;
-use crate::wire::{Fault, Usage};
+use crate::wire::{Fault, Usage, hide_response_ids};
 
 /// In bytes.
 const LONGEST_ERROR: usize = 1000;
@@ -217,7 +217,7 @@ impl Record {
         self.status = fault.status();
         let is_ours = !self.has_provider_error || *fault == cut_off();
         let mut words = if is_ours {
-            fault.message.clone()
+            hide_response_ids(&fault.message).into_owned()
         } else {
             self.causes.join("; ")
         };

@@ -13,7 +13,7 @@ use crate::providers::UpstreamRequest;
 use crate::routing::{Plan, Target};
 use crate::wire::{
     CallKind, Destination, Embeddings, Fault, FaultKind, Format, Incoming, Issuer, Outgoing,
-    ReplyOptions, ReplyWriter, Rule, ScopedSignatures, SignatureCache,
+    ReplyOptions, ReplyWriter, ResponseId, Rule, ScopedSignatures, SignatureCache,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +32,8 @@ pub struct ClientRequest {
     pub purpose: Purpose,
     /// How far a request for embeddings has come.
     pub embeddings: Option<Box<Embeddings>>,
+    /// The id of the reply, if keyweir stores it.
+    pub response_id: Option<ResponseId>,
     /// Whether a stream that is cut is to be continued.
     resumable: bool,
     /// Stands for the caller and the conversation in the gateway's memory.
@@ -65,6 +67,7 @@ impl ClientRequest {
         let scope = xxh3_64_with_seed(client.as_bytes(), incoming.conversation);
         Self {
             scope,
+            response_id: None,
             own_headers: own_headers.collect(),
             embeddings: Embeddings::new(&incoming).map(Box::new),
             incoming,
@@ -84,6 +87,7 @@ impl ClientRequest {
             resumable: self.resumable,
             created: now.unix().as_secs(),
         })
+        .stored_as(self.response_id.map(|id| id.expose().into()))
     }
 
     /// Frees the body once the reply has begun, as only resuming a cut stream would need it again.
@@ -154,6 +158,9 @@ impl ClientRequest {
         };
         if rerouted.is_some() && at.format != self.incoming.client.format() {
             outgoing.changes.note_adjusted("endpoint");
+        }
+        if self.response_id.is_some() {
+            outgoing.changes.note_emulated("store");
         }
         let mut call = UpstreamRequest::new(provider.clone(), endpoint, key.clone(), path);
         call.conversation = self.scope;

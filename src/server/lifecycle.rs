@@ -16,6 +16,7 @@ use super::worker::LineSpreader;
 use crate::admin::{AdminServer, GatewayParts};
 use crate::batches::{Batches, Scheduler};
 use crate::config::Live;
+use crate::conversations::Conversations;
 use crate::heap;
 use crate::ledger::Ledger;
 use crate::providers::Upstream;
@@ -61,6 +62,7 @@ impl RunningGateway {
         Limiters { admission, keys }: Limiters,
         ledger: Arc<Ledger>,
         upstream: Arc<Upstream>,
+        conversations: Arc<Conversations>,
         fleet: Option<Arc<FleetCoordinator>>,
     ) -> io::Result<Self> {
         let port = sockets.address().port();
@@ -72,6 +74,7 @@ impl RunningGateway {
             ledger.clone(),
             upstream,
             batches.clone(),
+            conversations,
         );
         let traces = gateway.traces.clone();
         let (admin_closed, closing) = watch::channel(false);

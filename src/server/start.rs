@@ -15,6 +15,7 @@ use crate::classify::prepare_rules;
 use crate::clients::{Keys, Watcher};
 use crate::config::{Config, Live, Source};
 use crate::console::say;
+use crate::conversations::Conversations;
 use crate::ledger::Ledger;
 use crate::pool::Admission;
 use crate::providers::{Background, Discovery, Upstream};
@@ -73,7 +74,7 @@ pub fn run(
         let keys = keys.clone();
         move |config| keys.configure(config)
     });
-    let fleet = FleetCoordinator::new(&config, clock);
+    let fleet = FleetCoordinator::new(&config, clock.clone());
     // No request is served, and `/readyz` isn't answered, until the first attempt to join is over.
     let joined = fleet.as_ref().map(|fleet| {
         upstream.tokens().join(fleet.clone());
@@ -83,6 +84,7 @@ pub fn run(
     live.watch()?;
     signals.listen(live.clone())?;
     let (retired, has_retired) = watch::channel(false);
+    let conversations = Conversations::start(live.clone(), clock, has_retired.clone());
     let background = Background::start(live.clone(), has_retired)?;
 
     let counts = SharedCounts::new(limiters.clone(), file, store.flusher());
@@ -128,8 +130,15 @@ pub fn run(
     let alerts = Alerts::new(watched, upstream.clone());
     background.run(move |config| alerts.clone().watch(config));
     let banner = format!("{sockets}\n{}", live.current());
-    let mut running =
-        RunningGateway::start(sockets, live, limiters, ledger, upstream.clone(), fleet)?;
+    let mut running = RunningGateway::start(
+        sockets,
+        live,
+        limiters,
+        ledger,
+        upstream.clone(),
+        conversations.clone(),
+        fleet,
+    )?;
     if let Some(UpgradePeer {
         role,
         folder,
@@ -149,6 +158,7 @@ pub fn run(
     say(banner);
     drop(config);
     running.serve(&signals, peer.as_mut());
+    conversations.finish();
     background.finish(upstream.tokens().settle());
     // A follower's last report goes first. A leader saves first, as its successor may be waiting.
     if let Some(UpgradePeer {

@@ -12,7 +12,10 @@ mod upgrade;
 
 pub use coordinator::Limiters;
 pub use file::FileCoordinator;
-pub use fleet::{Enrolment, FleetCoordinator, Membership, MissingLedgers, missing_ledgers};
+pub use fleet::{
+    Enrolment, FleetCoordinator, FleetRecords, Membership, MissingLedgers, RecordChange,
+    missing_ledgers,
+};
 pub use upgrade::{
     AdminAccess, Follower, Leader, Link, Neighbour, Presence, ProcessRequest, Profile, RunFolder,
     SharedCounts,

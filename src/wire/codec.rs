@@ -175,11 +175,6 @@ pub trait UpstreamFormat: Sync {
 
     fn decoder(&self) -> Box<dyn ReplyDecoder>;
 
-    /// Whether a later request may refer to a reply by its id.
-    fn stores_replies(&self) -> bool {
-        false
-    }
-
     /// Whether the format's streams may be bare JSON objects rather than server-sent events.
     fn streams_json(&self) -> bool {
         false

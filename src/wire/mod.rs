@@ -48,6 +48,10 @@ pub use request::{
     CallKind, Destination, EmbeddingPart, Embeddings, Incoming, Outgoing, Prompt, TokenEstimator,
     forwarded_usage, too_many_inputs,
 };
+pub use responses::{
+    InputItem, Mention, PREVIOUS_RESPONSE, ResponseId, ResponsesRequest, hide_response_ids,
+    stored_reply,
+};
 pub use signature_cache::{Issuer, ScopedSignatures, SignatureCache};
 pub use transcript::{stream_transcript, transcript_reader};
 pub use usage::{Billing, Iteration, ServiceTier, Usage};

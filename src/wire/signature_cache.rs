@@ -54,7 +54,7 @@ impl Issuer {
 /// The signatures that one reply gave, which are yet to be put in the cache.
 #[derive(Debug, Default)]
 pub struct NewSignatures {
-    /// The fingerprints of its signatures, and of its id if the provider stores replies.
+    /// The fingerprints of its signatures.
     pub(super) issued: Vec<u64>,
     pub(super) calls: Vec<SignedCall>,
     /// The [`history_hash`] of the request that it answers.

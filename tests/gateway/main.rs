@@ -15,6 +15,7 @@ mod bedrock;
 mod capture;
 mod chaos;
 mod choosing;
+mod conversations;
 mod corpus;
 mod deploy;
 mod failover;

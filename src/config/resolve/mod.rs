@@ -113,6 +113,7 @@ fn settings(tree: &Value, presets: &Presets, context: &mut Context<'_>) -> Check
         catalog: catalog.transpose().under("catalog")?,
         prices: prices.transpose().under("prices")?,
         batches: file.batches,
+        conversations: file.conversations,
         teams: clients::teams(&file.teams).under("teams")?,
         server: server::resolve(&file.server, context).under("server")?,
         admin: admin::resolve(&file.server, context).under("server")?,

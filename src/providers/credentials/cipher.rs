@@ -1,4 +1,5 @@
-//! Encrypts tokens for other gateways, under a key that follows from a secret in their config.
+//! Encrypts a value under a key that follows from a secret: a token for other gateways, or a record
+//! of a conversation.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};

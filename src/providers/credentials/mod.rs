@@ -12,6 +12,7 @@ mod shared;
 pub mod sigv4;
 mod tokens;
 
+pub use cipher::Cipher;
 pub use failure::without_description;
 pub use peers::{NoteDraft, PeerNote, Peers};
 pub use tokens::Tokens;

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::classify::scrub;
 use crate::config::{Config, Key, Provider};
 use crate::providers::UpstreamRequest;
-use crate::wire::query_parameter;
+use crate::wire::{hide_response_ids, query_parameter};
 
 const REDACTED: &str = "[redacted]";
 /// No more of a body is kept.
@@ -140,7 +140,9 @@ impl Transcript {
     }
 
     pub fn to_json(&self, id: &str) -> Value {
-        let clean = |bytes: &[u8]| self.clean(String::from_utf8_lossy(bytes).into_owned());
+        let clean = |bytes: &[u8]| {
+            self.clean(hide_response_ids(&String::from_utf8_lossy(bytes)).into_owned())
+        };
         let attempts = self.attempts.iter().map(|call| {
             json!({
                 "provider": call.provider.name,

@@ -15,7 +15,8 @@ use tokio::time::{Instant, Sleep, sleep};
 use super::attempt::{Attempt, AttemptHandle, Interruption, Outcome};
 use super::respond::Responder;
 use super::retry::{RequestEnd, Retries};
-use super::state::RequestState;
+use super::state::{ReplySource, RequestState};
+use super::storing::Storing;
 use super::subrequest::{Launcher, RunningSubrequest};
 use super::{Gateway, cut_off};
 use crate::heap;
@@ -32,6 +33,8 @@ pub struct Supervisor<'a, 's> {
     launcher: &'a Launcher,
     client: &'a mut Responder<'s>,
     retries: Retries,
+    /// Only for a request with `store` on, until its reply has ended.
+    storing: Option<Box<Storing>>,
     /// The latest attempt. It has the request's state while it runs.
     attempt: Option<AttemptHandle>,
     /// The attempt has yet to send its call, as last seen.
@@ -60,6 +63,7 @@ impl<'a, 's> Supervisor<'a, 's> {
         launcher: &'a Launcher,
         client: &'a mut Responder<'s>,
         state: &RequestState,
+        storing: Option<Box<Storing>>,
         hold: Duration,
         ping_interval: Duration,
     ) -> Self {
@@ -68,6 +72,7 @@ impl<'a, 's> Supervisor<'a, 's> {
             launcher,
             client,
             retries: Retries::new(&state.request),
+            storing,
             attempt: None,
             is_waiting: false,
             ping_interval,
@@ -204,11 +209,26 @@ impl<'a, 's> Supervisor<'a, 's> {
             self.client.record.provider_request_id = id;
             self.client.name_source(source, attempts);
         }
+        match &mut self.storing {
+            None => {}
+            Some(_) if is_last => self.store(&bytes, attempt.source()).await,
+            Some(storing) => {
+                storing.note_part(&self.gateway.conversations, &bytes, || attempt.source())
+            }
+        }
         self.client.stream(bytes, false).await;
         self.next_ping = match is_last {
             true => Time::NEVER,
             false => self.gateway.now() + self.ping_interval,
         };
+    }
+
+    /// Stores a reply before its client has the end of it, and can refer to it.
+    async fn store(&mut self, ending: &[u8], source: Option<ReplySource>) {
+        if let Some(storing) = self.storing.take() {
+            // Boxed, so that an open stream keeps no room for it.
+            Box::pin(storing.note_ending(&self.gateway.conversations, ending, source)).await;
+        }
     }
 
     /// Takes the state back, records the outcome, and finds whether the request ends with it.
@@ -239,38 +259,37 @@ impl<'a, 's> Supervisor<'a, 's> {
         ending: Option<RequestEnd>,
         mut state: Box<RequestState>,
     ) -> Result<(), Fault> {
-        let client = &mut *self.client;
-        let signature_cache = &self.gateway.signature_cache;
-        if !client.is_streaming() {
-            client.name_source(state.source.clone(), client.record.attempts());
+        if !self.client.is_streaming() {
+            let attempts = self.client.record.attempts();
+            self.client.name_source(state.source.clone(), attempts);
         }
         match ending {
-            None => client.record.note_departure(),
+            None => self.client.record.note_departure(),
             Some(RequestEnd::Forwarded(body, content_type)) => {
-                client.whole(body, content_type).await
+                self.client.whole(body, content_type).await
             }
-            Some(RequestEnd::Answered) if state.request.incoming.stream => {
-                client
-                    .stream(state.take_output(signature_cache), true)
-                    .await;
-            }
-            Some(RequestEnd::Answered) => {
-                client.whole(state.take_output(signature_cache), None).await
-            }
+            Some(RequestEnd::Answered) => self.send_rest(&mut state).await,
             Some(RequestEnd::Failed(fault))
-                if !client.is_streaming() && state.output.ready() == 0 =>
+                if !self.client.is_streaming() && state.output.ready() == 0 =>
             {
                 return Err(*fault);
             }
             Some(RequestEnd::Failed(fault)) => {
                 state.output.fail(&fault);
-                client
-                    .stream(state.take_output(signature_cache), true)
-                    .await;
-                client.record.note_fault(&fault);
+                self.send_rest(&mut state).await;
+                self.client.record.note_fault(&fault);
             }
         }
         Ok(())
+    }
+
+    async fn send_rest(&mut self, state: &mut RequestState) {
+        let rest = state.take_output(&self.gateway.signature_cache);
+        self.store(&rest, state.source.take()).await;
+        match state.request.incoming.stream {
+            true => self.client.stream(rest, true).await,
+            false => self.client.whole(rest, None).await,
+        }
     }
 }
 

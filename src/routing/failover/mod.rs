@@ -3,6 +3,7 @@
 mod outcomes;
 mod parts;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use super::strategy::Learner;
 use super::target_state::TargetState;
 use super::waiting::{NoWait, Wait, Waiting};
 use super::{Demand, Plan, Target, explain, fit};
-use crate::config::{Config, RoutePolicy, Timeouts};
+use crate::config::{Config, Provider, RoutePolicy, Timeouts};
 use crate::limits::{AWAIT_CLAIM, Blocked, Party, Time, WaitReason};
 use crate::pool::{Admission, AdmissionTotals, KeyPermit, Requester, TargetDemand};
 use crate::wire::{Complaint, Diagnosis, Fault, Rule};
@@ -101,6 +102,7 @@ impl Failover {
                 conversation,
                 prefer_key: demand.prefer_key,
                 avoid: Default::default(),
+                is_pinned: false,
                 oversize: false,
                 last_resort: false,
                 any_key: false,
@@ -136,6 +138,15 @@ impl Failover {
             early: None,
             waiting: Waiting::new(config, party, demand.body_bytes, demand.is_stream, now),
             counted: AdmissionTotals::default(),
+        }
+    }
+
+    /// Keeps the request from the keys that lack its stored state, whose fingerprints `unfit` gives.
+    pub fn pin(&mut self, unfit: impl Fn(&Provider) -> HashSet<u64>) {
+        for state in &mut self.states {
+            let unfit = unfit(&state.target.provider);
+            state.demand.is_pinned = !unfit.is_empty();
+            state.demand.avoid.extend(unfit);
         }
     }
 

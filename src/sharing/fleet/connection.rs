@@ -1,4 +1,4 @@
-//! The one connection to the server, which carries the script's calls and what it publishes.
+//! The limits' connection to the server, which carries the script's calls and what it publishes.
 
 use std::time::Duration;
 
@@ -39,23 +39,11 @@ impl ServerConnection {
     }
 
     async fn connect(settings: config::Fleet) -> RedisResult<Self> {
-        let info = connection_info(&settings)?;
+        let client = client(&settings)?;
         let prefix = format!("{}:", settings.name);
         // A server's databases share their channels.
-        let channel = format!("{prefix}{}", info.redis_settings().db());
-        let client = match &settings.ca {
-            Some(pem) => {
-                let root_cert = Some(pem.clone().into_bytes());
-                Client::build_with_tls(
-                    info,
-                    TlsCertificates {
-                        client_tls: None,
-                        root_cert,
-                    },
-                )
-            }
-            None => Client::open(info),
-        };
+        let database = connection_info(&settings)?.redis_settings().db();
+        let channel = format!("{prefix}{database}");
         let (publish, messages) = mpsc::channel(MOST_MESSAGES);
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(None)
@@ -66,7 +54,7 @@ impl ServerConnection {
                     .for_each(|text| _ = publish.try_send(text));
                 Ok::<(), ()>(())
             });
-        let mut server = client?
+        let mut server = client
             .get_multiplexed_async_connection_with_config(&config)
             .await?;
         server.subscribe(&channel).await?;
@@ -100,6 +88,18 @@ impl ServerConnection {
         )
         .await
     }
+}
+
+pub fn client(settings: &config::Fleet) -> RedisResult<Client> {
+    let info = connection_info(settings)?;
+    let Some(pem) = &settings.ca else {
+        return Client::open(info);
+    };
+    let certificates = TlsCertificates {
+        client_tls: None,
+        root_cert: Some(pem.clone().into_bytes()),
+    };
+    Client::build_with_tls(info, certificates)
 }
 
 /// What would most likely mend a failure to connect.
@@ -139,7 +139,7 @@ fn message(push: PushInfo) -> Option<String> {
     }
 }
 
-async fn within<T>(
+pub async fn within<T>(
     time: Duration,
     settings: &config::Fleet,
     work: impl Future<Output = RedisResult<T>>,

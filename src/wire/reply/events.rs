@@ -152,7 +152,6 @@ impl Events {
         }
         self.has_events = true;
         let Self {
-            upstream,
             progress,
             decoder,
             template,
@@ -164,11 +163,6 @@ impl Events {
             // What follows a stop sequence in the same event is no part of the answer.
             if progress.is_stopped_early() && !matches!(event, ReplyEvent::Usage(_)) {
                 return;
-            }
-            if let ReplyEvent::Start { id, .. } = &event
-                && upstream.stores_replies()
-            {
-                output.note_issued(id);
             }
             only_piece = std::mem::take(&mut is_first)
                 .then(|| DeltaKind::find(&event, data))

@@ -33,6 +33,8 @@ pub struct ReplyOptions {
 
 pub struct ReplyWriter {
     options: ReplyOptions,
+    /// The reply's id, in place of the provider's, if the gateway stores the reply.
+    stored_id: Option<Box<str>>,
     mode: ReplyMode,
     out: Writer,
     /// What `out` holds may leave: the reply has content, or has ended.
@@ -60,6 +62,7 @@ impl ReplyWriter {
     pub fn new(options: ReplyOptions) -> Self {
         Self {
             options,
+            stored_id: None,
             mode: ReplyMode::Undecided,
             out: Writer::default(),
             released: false,
@@ -72,13 +75,19 @@ impl ReplyWriter {
         }
     }
 
+    /// Has the reply go by `id`, unless it is relayed from a provider that stores it.
+    pub fn stored_as(mut self, id: Option<Box<str>>) -> Self {
+        self.stored_id = id;
+        self
+    }
+
     /// Gets ready for an attempt: afresh or, if the client has part of a reply, to continue it.
     pub fn begin(&mut self, model: &str, plan: ReplyPlan) {
         match &mut self.mode {
             ReplyMode::Translate(translation) if self.released => {
                 translation.resume(StopScanner::new(plan.stops.clone()));
             }
-            _ => *self = Self::new(self.options),
+            _ => *self = Self::new(self.options).stored_as(self.stored_id.take()),
         }
         self.model = Text::plain(model).into_owned();
         self.plan = plan;
@@ -133,7 +142,7 @@ impl ReplyWriter {
         }
     }
 
-    pub(super) fn note_issued(&mut self, state: &Text<'_>) {
+    fn note_issued(&mut self, state: &Text<'_>) {
         if self.issued.len() < MAX_ISSUED {
             self.issued.push(fingerprint(state));
         }
@@ -263,6 +272,10 @@ impl ReplyWriter {
                     .for_each(|recorder| recorder.call(&id));
                 translation.call(Block::Call { id, name, freeform }, progress, out);
             }
+            ReplyEvent::Start { model, .. } if self.stored_id.is_some() => {
+                let id = Text::EMPTY;
+                translation.other(ReplyEvent::Start { id, model }, progress, out);
+            }
             other => translation.other(other, progress, out),
         }
         if translation.diverged {
@@ -274,8 +287,9 @@ impl ReplyWriter {
 
     /// The reply's head as far as keyweir knows it, for what the provider doesn't say.
     fn head(&self) -> Head {
+        let made_up = || format!("{:024x}", fastrand::u128(..) >> 32);
         Head {
-            id: Text::escaped(format!("{:024x}", fastrand::u128(..) >> 32)),
+            id: Text::escaped(self.stored_id.as_deref().map_or_else(made_up, String::from)),
             model: self.model.clone(),
             created: self.options.created,
             usage: Usage {

@@ -22,6 +22,11 @@ impl FieldChanges {
         insert(&mut self.dropped, name);
     }
 
+    /// Notes that keyweir does what a dropped field asks for, so that nothing is lost.
+    pub fn note_emulated(&mut self, name: &str) {
+        self.dropped.retain(|dropped| dropped != name);
+    }
+
     /// Notes a field that was changed to suit the model.
     pub fn note_adjusted(&mut self, name: &str) {
         insert(&mut self.adjusted, name);

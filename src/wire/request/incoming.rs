@@ -128,7 +128,7 @@ impl Incoming {
         self.keyed_state = None;
     }
 
-    pub(super) fn root(&self) -> Json<'_> {
+    pub(in crate::wire) fn root(&self) -> Json<'_> {
         self.body.as_ref().map_or(Json::ABSENT, JsonDocument::root)
     }
 

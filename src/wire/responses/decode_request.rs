@@ -86,7 +86,7 @@ pub fn decode<'a>(body: Json<'a>, changes: &mut FieldChanges) -> Result<Request<
 }
 
 fn not_stored(name: &str) -> Fault {
-    let problem = "refers to stored history, which only a provider of the responses format has; \
+    let problem = "refers to history that a provider of the responses format has stored; \
         send the whole history in `input` with `store: false`, or use another model";
     Fault::field(name, problem)
 }

@@ -1,6 +1,7 @@
 //! Blocks, into a Responses stream or a whole response.
 
 use super::items::ItemKind;
+use super::response_id::ResponseId;
 use super::tools::search_tool;
 use crate::wire::codec::StreamEncoder;
 use crate::wire::framing::write_typed_event;
@@ -187,7 +188,7 @@ impl StreamEncoder for Encoder {
             ItemKind::Custom => Some(&INPUT),
             ItemKind::Other => None,
         };
-        let id = kind.fresh_id();
+        let id = item_id(self.stream.head.as_ref(), kind, self.index);
         let item = Item {
             block: block.clone(),
             text: Text::EMPTY,
@@ -266,13 +267,14 @@ impl StreamEncoder for Encoder {
 }
 
 pub fn write_reply(reply: &WholeReply, out: &mut Writer) {
+    let head = as_response(&reply.head);
     let output = Writer::render(|out| {
         for (item, count) in reply.items.iter().zip(1..) {
             let is_cut = reply.stop == Stop::Length && count == reply.items.len();
-            write_item(&kind_of(&item.block).fresh_id(), item, status(!is_cut), out);
+            let id = item_id(Some(&head), kind_of(&item.block), count as u64 - 1);
+            write_item(&id, item, status(!is_cut), out);
         }
     });
-    let head = as_response(&reply.head);
     write_response(
         &head,
         ResponseState::Stopped(&reply.stop, &reply.usage),
@@ -297,6 +299,16 @@ pub fn as_response(head: &Head) -> Head {
     }
 }
 
+/// The id under which keyweir stores the response with this head, if it does.
+pub fn stored_id(head: &Head) -> Option<ResponseId> {
+    ResponseId::parse(head.id.raw())
+}
+
+fn item_id(head: Option<&Head>, kind: ItemKind, index: u64) -> Text<'static> {
+    let stored = head.and_then(stored_id);
+    stored.map_or_else(|| kind.fresh_id(), |id| id.item(kind, index))
+}
+
 fn write_response(head: &Head, state: ResponseState<'_>, output: &str, out: &mut Writer) {
     out.object(|out| {
         out.field("id", &head.id).field("object", "response");
@@ -307,7 +319,8 @@ fn write_response(head: &Head, state: ResponseState<'_>, output: &str, out: &mut
         // Typed clients insist on these.
         out.field("parallel_tool_calls", true)
             .field("tool_choice", "auto");
-        out.field("tools", Raw("[]")).field("store", false);
+        out.field("tools", Raw("[]"))
+            .field("store", stored_id(head).is_some());
     });
 }
 

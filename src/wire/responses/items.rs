@@ -6,7 +6,7 @@
 use crate::wire::json::{Json, Text};
 
 /// Follows the prefix of an id that keyweir made up, and that no provider can look up.
-const MADE_UP: &str = "_kw_";
+pub const MADE_UP: &str = "_kw_";
 const MAX_ITEMS: usize = 4096;
 const MAX_ID: usize = 4096;
 

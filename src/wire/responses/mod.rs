@@ -7,11 +7,16 @@ mod encode_request;
 mod items;
 mod relay;
 mod required;
+mod response_id;
 mod splice;
+pub mod stored_reply;
+mod stored_request;
 mod tools;
 
 use std::borrow::Cow;
 
+pub use self::response_id::{ResponseId, hide_response_ids};
+pub use self::stored_request::{InputItem, Mention, PREVIOUS_RESPONSE, ResponsesRequest};
 use super::codec::{
     ClientFormat, FormatAbilities, ModelCard, Relay, ReplyDecoder, RequestSummary, StreamEncoder,
     UpstreamFormat,
@@ -92,8 +97,7 @@ impl ClientFormat for Responses {
             .get("input")
             .items()
             .filter_map(|item| item.get("encrypted_content").present());
-        body.get("previous_response_id")
-            .or(signed.last().unwrap_or(Json::ABSENT))
+        signed.last().unwrap_or(Json::ABSENT)
     }
 
     fn encoder(&self, _wants_usage: bool) -> Box<dyn StreamEncoder> {
@@ -170,10 +174,6 @@ impl UpstreamFormat for Responses {
         changes: &mut FieldChanges,
     ) -> Result<(), Fault> {
         encode_request::encode(request, to, out, changes)
-    }
-
-    fn stores_replies(&self) -> bool {
-        true
     }
 
     fn decoder(&self) -> Box<dyn ReplyDecoder> {

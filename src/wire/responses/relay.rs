@@ -4,9 +4,12 @@
 //! reads only finished items. A stream that has all this passes unchanged.
 
 use super::decode_reply::is_last;
-use super::encode_reply::{ResponseEvents, as_response, status, write_part};
+use super::encode_reply::{ResponseEvents, as_response, status, stored_id, write_part};
 use super::items::{ItemKind, ItemReference, ItemTable, split_name};
-use super::required::{complete_event, complete_item, complete_response, set_id};
+use super::required::{
+    complete_event, complete_item, complete_response, is_unstored, name_item, set_id,
+};
+use super::response_id::ResponseId;
 use crate::wire::codec::Relay;
 use crate::wire::framing::write_event;
 use crate::wire::json::{Edits, Json, Raw, Tape, Text, Writer};
@@ -223,6 +226,9 @@ impl ResponsesRelay {
         if self.stream.head.is_none() {
             let mut head = self.fallback.clone();
             head.adopt(response, "created_at");
+            if stored_id(&self.fallback).is_some() && is_unstored(response) {
+                head.id = self.fallback.id.clone();
+            }
             match step {
                 "created" => self.stream.head = Some(head),
                 _ => self.stream.start(head, out),
@@ -231,6 +237,9 @@ impl ResponsesRelay {
         if let Some(head) = &self.stream.head {
             set_id(response, "id", &head.id, edits);
             complete_response(response, head, edits);
+        }
+        if self.stored_id().is_some() {
+            edits.set(response, "store", true);
         }
         let output = response.get("output");
         if is_last(step) {
@@ -287,13 +296,18 @@ impl ResponsesRelay {
             .join(",")
     }
 
+    /// The response's id, if keyweir stores it in the provider's place.
+    fn stored_id(&self) -> Option<ResponseId> {
+        let head = self.stream.head.as_ref().unwrap_or(&self.fallback);
+        stored_id(&self.fallback).filter(|_| head.id == self.fallback.id)
+    }
+
     /// Gives an item the id that it then keeps.
     fn name(&mut self, at: usize, given: Json<'_>) {
-        let slot = &mut self.items.0[at];
-        if slot.state.id.is_empty() {
-            slot.state.id = given
-                .filled_text()
-                .map_or_else(|| slot.kind.fresh_id(), Text::into_owned);
+        if self.items.0[at].state.id.is_empty() {
+            let stored = self.stored_id();
+            let slot = &mut self.items.0[at];
+            slot.state.id = name_item(stored, slot.kind, at, given);
         }
     }
 
@@ -357,7 +371,7 @@ fn fill(item: Json<'_>, text: &Text<'_>, edits: &mut Edits) {
     }
 }
 
-fn edited(json: &str, edit: impl FnOnce(Json<'_>, &mut Edits)) -> String {
+pub fn edited(json: &str, edit: impl FnOnce(Json<'_>, &mut Edits)) -> String {
     let mut tape = Tape::default();
     let mut edits = Edits::default();
     let Ok(root) = tape.parse(json.as_bytes()) else {

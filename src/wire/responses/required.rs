@@ -1,22 +1,51 @@
 //! The fields that OpenAI's typed clients require of a response, and that other providers leave out.
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::decode_reply::read_usage;
-use super::encode_reply::{as_response, status};
+use super::encode_reply::{as_response, status, stored_id};
 use super::items::ItemKind;
+use super::response_id::ResponseId;
 use crate::wire::json::{Edits, Json, Raw, Text};
 use crate::wire::neutral::Head;
 use crate::wire::openai;
 
 /// Completes a reply that isn't streamed.
 pub fn complete_whole(response: Json<'_>, head: &Head, edits: &mut Edits) {
-    edits.require_text(response, "id", as_response(head).id);
+    let head = &as_response(head);
+    let stored = stored_id(head).filter(|_| is_unstored(response));
+    if stored.is_some() {
+        edits.set(response, "id", &head.id);
+        edits.set(response, "store", true);
+    } else {
+        edits.require_text(response, "id", &head.id);
+    }
     edits.require(response, "output", Raw("[]"));
     complete_response(response, head, edits);
     let is_whole = response.get("status").word() != "incomplete";
-    for item in response.get("output").items() {
-        let given = item.get("id").filled_text();
-        let id = given.unwrap_or_else(|| ItemKind::of_item(item).fresh_id());
+    for (index, item) in response.get("output").items().enumerate() {
+        let id = name_item(stored, ItemKind::of_item(item), index, item.get("id"));
         complete_item(item, &id, status(is_whole), edits);
+    }
+}
+
+/// Whether the provider has made it plain that no later request can refer to this response.
+pub fn is_unstored(response: Json<'_>) -> bool {
+    response.get("store").bool() == Some(false) || response.get("id").filled_text().is_none()
+}
+
+/// The id that the client gets for an item to which the provider has `given` one, or none.
+/// A hosted tool's work keeps its id, as events that keyweir doesn't know repeat it.
+pub fn name_item(
+    stored: Option<ResponseId>,
+    kind: ItemKind,
+    index: usize,
+    given: Json<'_>,
+) -> Text<'static> {
+    match (stored, given.filled_text()) {
+        (Some(id), _) if kind != ItemKind::Other => id.item(kind, index as u64),
+        (_, Some(given)) => given.into_owned(),
+        (_, None) => kind.fresh_id(),
     }
 }
 
@@ -75,7 +104,14 @@ pub fn complete_item(item: Json<'_>, id: &Text<'_>, status: &str, edits: &mut Ed
         ItemKind::Other => {}
     }
     if matches!(kind, ItemKind::Function | ItemKind::Custom) && item.get("call_id").is_empty() {
-        edits.set(item, "call_id", id);
+        match ResponseId::of_item(id.raw()) {
+            // A call's id goes back to the provider, which mustn't learn a stored item's.
+            Some(_) => {
+                let hash = xxh3_64(id.raw().as_bytes()) >> 32;
+                edits.set(item, "call_id", format!("call_{hash:08x}"));
+            }
+            None => edits.set(item, "call_id", id),
+        }
     }
     for part in item.get("content").items() {
         complete_part(part, edits);
