@@ -3,11 +3,13 @@
 use std::io::{IsTerminal, Write};
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use tracing::level_filters::LevelFilter;
 
 use super::{CommandResult, log, say, warn};
 use crate::clients::Keys;
 use crate::config::{ADMIN_TOKEN, Live, Source};
+use crate::conversations::Conversations;
 use crate::demo::{Demo, ScratchFolder};
 use crate::ledger::Ledger;
 use crate::limits::SystemClock;
@@ -59,13 +61,23 @@ curl http://{address}/v1/chat/completions -H 'content-type: application/json' -d
     let keys = Keys::for_demo(admission.clone())?;
     let ledger = Ledger::new(scratch.path())?;
     let tables = vec![ledger.table(live.clone(), clock.clone())];
-    let (_store, problem) = store::start(scratch.path(), clock, tables)?;
+    let (_store, problem) = store::start(scratch.path(), clock.clone(), tables)?;
     problem.iter().for_each(warn);
     demo.start(address, admission.clone(), &keys, show)?;
     let upstream = Upstream::new(&live.current());
     signals.listen(live.clone())?;
     let limiters = Limiters { admission, keys };
-    let mut running = RunningGateway::start(sockets, live, limiters, ledger, upstream, None)?;
+    let (_, has_retired) = watch::channel(false);
+    let conversations = Conversations::start(live.clone(), clock, has_retired);
+    let mut running = RunningGateway::start(
+        sockets,
+        live,
+        limiters,
+        ledger,
+        upstream,
+        conversations,
+        None,
+    )?;
     running.serve(&signals, None);
     Ok(())
 }

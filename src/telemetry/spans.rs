@@ -68,7 +68,11 @@ pub(super) fn record(tracer: &SdkTracer, start: &TraceStart, row: &Row) {
     let began = UNIX_EPOCH + row.time.unix().saturating_sub(millis(row.duration_ms));
     let operation = start.operation.unwrap_or("request");
     let name = format!("{operation} {}", row.route.as_deref().unwrap_or_default());
-    let caller = Context::new().with_remote_span_context(start.parent.clone());
+    // The sampler would take an invalid parent for one that wasn't sampled.
+    let caller = match start.parent.is_valid() {
+        true => Context::new().with_remote_span_context(start.parent.clone()),
+        false => Context::new(),
+    };
     let mut request = SpanBuilder::from_name(name.trim_end().to_owned())
         .with_kind(SpanKind::Server)
         .with_start_time(began)

@@ -11,15 +11,22 @@ const MANUAL: &str = include_str!("../../../docs/fleet.md");
 /// A server with the user that the manual describes.
 fn server(config: &str) -> Option<Valkey> {
     let mut valkey = Valkey::stopped()?;
-    let user = MANUAL.lines().find(|line| line.starts_with("user keyweir on"));
+    let user = MANUAL
+        .lines()
+        .find(|line| line.starts_with("user keyweir on"));
     let port = valkey.port;
-    valkey.start_with(&format!("port {port}\nrdbcompression no\n{}\n{config}", user.unwrap()));
+    valkey.start_with(&format!(
+        "port {port}\nrdbcompression no\n{}\n{config}",
+        user.unwrap()
+    ));
     Some(valkey)
 }
 
 fn member(valkey: &Valkey, provider: &Provider) -> Setup {
     let url = valkey.url().replace("//", "//keyweir:PASSWORD@");
-    setup(&[provider]).with(&format!("fleet = {{ redis_url = '{url}', timeout = '5s' }}"))
+    setup(&[provider]).with(&format!(
+        "fleet = {{ redis_url = '{url}', timeout = '5s' }}"
+    ))
 }
 
 #[test]
@@ -45,7 +52,10 @@ fn a_conversation_goes_on_at_any_gateway_and_valkey_cannot_read_it() {
     retrieve(&gateways[1], &first, BOB).error(404);
     assert_eq!(delete(&gateways[1], &first, ALICE).status, 200);
     retrieve(&gateways[0], &first, ALICE).error(404);
-    request(&gateways[0], after(&last, "more")).key(ALICE).send().error(404);
+    request(&gateways[0], after(&last, "more"))
+        .key(ALICE)
+        .send()
+        .error(404);
 }
 
 #[test]
@@ -55,7 +65,10 @@ fn each_gateway_knows_the_key_and_the_owner_of_a_providers_state() {
     let gateways = [(); 2].map(|()| member(&valkey, &provider).with(THREE_KEYS).start());
     respond(&gateways[0], json!({"input": "one"}));
     for fields in mentions() {
-        request(&gateways[1], fields.clone()).key(BOB).send().error(404);
+        request(&gateways[1], fields.clone())
+            .key(BOB)
+            .send()
+            .error(404);
         respond(&gateways[1], fields);
     }
     assert_eq!(provider.keys(), ["made-up-key-one"; 5]);
@@ -65,7 +78,9 @@ fn each_gateway_knows_the_key_and_the_owner_of_a_providers_state() {
 fn turns_stay_under_their_cap_and_leave_the_server_room() {
     let cases = [("", "1MiB"), ("maxmemory 6mb", "256MiB")];
     each(cases, |(of_server, cap)| {
-        let Some(valkey) = server(of_server) else { return };
+        let Some(valkey) = server(of_server) else {
+            return;
+        };
         let provider = counting(Chat);
         let cap = format!("conversations.max_fleet_memory = '{cap}'");
         let gateway = member(&valkey, &provider).with(&cap).start();
@@ -88,5 +103,8 @@ fn an_outage_fails_only_what_needs_a_stored_turn() {
     let first = respond(&gateway, json!({"input": "one"}));
     valkey.kill();
     respond(&gateway, json!({"input": "another"}));
-    request(&gateway, after(&first, "two")).key(ALICE).send().error(503);
+    request(&gateway, after(&first, "two"))
+        .key(ALICE)
+        .send()
+        .error(503);
 }

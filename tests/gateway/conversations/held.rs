@@ -53,7 +53,10 @@ fn a_request_waits_for_its_key_and_holds_up_nobody() {
     });
     let standby = counting(Chat);
     let limits = "providers.a.key_limits.max_concurrent = 1\ntimeouts.hold = '20ms'";
-    let gateway = setup(&[&provider, &standby]).with(THREE_KEYS).with(limits).start();
+    let gateway = setup(&[&provider, &standby])
+        .with(THREE_KEYS)
+        .with(limits)
+        .start();
     let first = respond(&gateway, json!({"input": "one"}));
     let mut busy = request(&gateway, after(&first, "two")).key(ALICE).start();
     provider.request(1);
@@ -62,7 +65,9 @@ fn a_request_waits_for_its_key_and_holds_up_nobody() {
     let mut waiting = request(&gateway, next).key(ALICE).start();
     assert_eq!(waiting.status(), 200);
 
-    let other = request(&gateway, json!({"input": "other"})).key(ALICE).send();
+    let other = request(&gateway, json!({"input": "other"}))
+        .key(ALICE)
+        .send();
     assert_eq!(other.header("x-keyweir-provider"), "a");
     assert_eq!(provider.count(), 3);
     gate.open();
@@ -105,7 +110,10 @@ fn an_id_that_was_never_seen_passes_through_and_another_provider_is_never_asked(
     let first = respond(&gateway, with_container.clone());
     response_in(&request(&gateway, with_container).key(BOB).send());
     respond(&gateway, after(&json!({"id": "resp_elsewhere"}), "two"));
-    assert_eq!(provider.request(2).json()["previous_response_id"], "resp_elsewhere");
+    assert_eq!(
+        provider.request(2).json()["previous_response_id"],
+        "resp_elsewhere"
+    );
 
     let mut elsewhere = after(&first, "two");
     elsewhere["model"] = "b/model-b".into();

@@ -15,14 +15,19 @@ const BOB: &str = "made-up-key-of-bob";
 const MARK: &str = "zebra-mark-7431";
 
 fn setup(providers: &[&Provider]) -> Setup {
-    Setup::new(providers).with(&format!("clients = {{ alice.key = '{ALICE}', bob.key = '{BOB}' }}"))
+    Setup::new(providers).with(&format!(
+        "clients = {{ alice.key = '{ALICE}', bob.key = '{BOB}' }}"
+    ))
 }
 
 /// Alice's request for the route `main`, with these fields.
 fn request(gateway: &Gateway, mut fields: Value) -> Call {
     let model = fields.as_object_mut().unwrap().entry("model");
     model.or_insert("main".into());
-    gateway.ask(Chat).at("/v1/responses").body(fields.to_string())
+    gateway
+        .ask(Chat)
+        .at("/v1/responses")
+        .body(fields.to_string())
 }
 
 #[track_caller]
@@ -70,12 +75,18 @@ fn delete(gateway: &Gateway, response: &Value, key: &str) -> Reply {
 
 /// The part of a response's id that its items' ids share.
 fn secret_of(response: &Value) -> &str {
-    response["id"].as_str().unwrap().strip_prefix("resp_kw_").unwrap()
+    response["id"]
+        .as_str()
+        .unwrap()
+        .strip_prefix("resp_kw_")
+        .unwrap()
 }
 
 /// Answers its first request with "answer 0", and so on.
 fn counting(format: Format) -> Provider {
-    Provider::choosing(format, |request| Script::saying(&format!("answer {}", request.number)))
+    Provider::choosing(format, |request| {
+        Script::saying(&format!("answer {}", request.number))
+    })
 }
 
 /// The texts of the messages that a chat provider was last sent.
@@ -90,7 +101,8 @@ fn last_texts(provider: &Provider) -> Vec<String> {
 /// A response as a provider of that format gives it, with ids that end in the request's number.
 fn provider_response(request: &Request, stores: bool) -> Script {
     let number = request.number;
-    let text = json!({"type": "output_text", "text": format!("answer {number}"), "annotations": []});
+    let text =
+        json!({"type": "output_text", "text": format!("answer {number}"), "annotations": []});
     let mut response = json!({
         "id": format!("resp_{number}"), "object": "response", "status": "completed", "store": stores,
         "usage": {"input_tokens": 1, "output_tokens": 1},

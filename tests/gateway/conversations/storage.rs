@@ -34,7 +34,12 @@ fn neither_a_prompt_nor_an_id_is_in_any_file() {
     retrieve(&gateway, &first, ALICE);
     retrieve(&gateway, &first, BOB);
     let mistyped = format!("{}/output", path_of(&first));
-    gateway.ask(Chat).key(ALICE).get(&mistyped).send().error(404);
+    gateway
+        .ask(Chat)
+        .key(ALICE)
+        .get(&mistyped)
+        .send()
+        .error(404);
     gateway.wait_for_log("there is no route", 1);
     let log = gateway.log();
 
@@ -43,7 +48,9 @@ fn neither_a_prompt_nor_an_id_is_in_any_file() {
     let written = all_files(&gateway.setup.path("data")) + &log;
     assert!(!written.contains(MARK));
     assert!(!written.contains(secret_of(&first)));
-    let permissions = fs::metadata(gateway.setup.path(FILE)).unwrap().permissions();
+    let permissions = fs::metadata(gateway.setup.path(FILE))
+        .unwrap()
+        .permissions();
     assert_eq!(permissions.mode() & 0o777, 0o600);
 }
 
@@ -56,37 +63,45 @@ enum Style {
 
 #[test]
 fn two_hundred_turns_take_twice_the_space_of_one_hundred() {
-    each([Style::PreviousResponse, Style::References, Style::WholeItems], |style| {
-        let provider = counting(Chat);
-        let gateway = setup(&[&provider]).start();
-        let mut history = Vec::new();
-        let mut last = Value::Null;
-        let mut halfway = 0.0;
-        for turn in 1..=200 {
-            let question = format!("question {turn}");
-            history.push(user(&question));
-            let fields = match style {
-                Style::PreviousResponse => after(&last, &question),
-                Style::References | Style::WholeItems => json!({"input": history}),
-            };
-            last = respond(&gateway, fields);
-            history.push(match style {
-                Style::References => references(&last).remove(0),
-                _ => last["output"][0].clone(),
-            });
-            if turn == 100 {
-                halfway = stored_bytes(&gateway);
+    each(
+        [
+            Style::PreviousResponse,
+            Style::References,
+            Style::WholeItems,
+        ],
+        |style| {
+            let provider = counting(Chat);
+            let gateway = setup(&[&provider]).start();
+            let mut history = Vec::new();
+            let mut last = Value::Null;
+            let mut halfway = 0.0;
+            for turn in 1..=200 {
+                let question = format!("question {turn}");
+                history.push(user(&question));
+                let fields = match style {
+                    Style::PreviousResponse => after(&last, &question),
+                    Style::References | Style::WholeItems => json!({"input": history}),
+                };
+                last = respond(&gateway, fields);
+                history.push(match style {
+                    Style::References => references(&last).remove(0),
+                    _ => last["output"][0].clone(),
+                });
+                if turn == 100 {
+                    halfway = stored_bytes(&gateway);
+                }
             }
-        }
-        let all = stored_bytes(&gateway);
-        println!("{style:?}: {halfway} bytes after 100 turns, and {all} after 200");
-        assert!(all < 2.2 * halfway && all < 200.0 * 2000.0);
+            let all = stored_bytes(&gateway);
+            println!("{style:?}: {halfway} bytes after 100 turns, and {all} after 200");
+            assert!(all < 2.2 * halfway && all < 200.0 * 2000.0);
 
-        respond(&gateway, after(&last, "the end"));
-        let turns = (0..200).flat_map(|at| [format!("question {}", at + 1), format!("answer {at}")]);
-        let expected: Vec<_> = turns.chain(["the end".into()]).collect();
-        assert_eq!(last_texts(&provider), expected);
-    });
+            respond(&gateway, after(&last, "the end"));
+            let turns =
+                (0..200).flat_map(|at| [format!("question {}", at + 1), format!("answer {at}")]);
+            let expected: Vec<_> = turns.chain(["the end".into()]).collect();
+            assert_eq!(last_texts(&provider), expected);
+        },
+    );
 }
 
 #[test]
@@ -115,15 +130,23 @@ fn a_turn_expires() {
 #[test]
 fn a_turn_that_cannot_be_stored_is_answered_and_then_missing() {
     let provider = counting(Chat);
-    let gateway = setup(&[&provider]).with("conversations.max_disk = '100'").start();
+    let gateway = setup(&[&provider])
+        .with("conversations.max_disk = '100'")
+        .start();
     let first = respond(&gateway, json!({"input": "one"}));
-    request(&gateway, after(&first, "two")).key(ALICE).send().error(404);
+    request(&gateway, after(&first, "two"))
+        .key(ALICE)
+        .send()
+        .error(404);
     gateway.wait_for_log("`conversations.max_disk`", 1);
 
     let broken = setup(&[&provider]);
     fs::create_dir_all(broken.path(FILE)).unwrap();
     let gateway = broken.start();
     let first = respond(&gateway, json!({"input": "one", "stream": true}));
-    request(&gateway, after(&first, "two")).key(ALICE).send().error(503);
+    request(&gateway, after(&first, "two"))
+        .key(ALICE)
+        .send()
+        .error(503);
     assert_eq!(provider.count(), 2);
 }
