@@ -10,10 +10,19 @@ use crate::classify::Unit;
 /// Names a request. Earlier requests have lower tickets, and keep them when they retry.
 pub type Ticket = u64;
 
+/// Requests that are pinned to some of a line's scopes wait apart, so that they hold up nobody who
+/// can use the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LineId {
+    pub number: usize,
+    /// The same for requests that are pinned to the same scopes.
+    pub pin: Option<u64>,
+}
+
 #[derive(Debug, Default)]
 pub struct FairQueue {
-    /// By their number. No line is empty.
-    lines: BTreeMap<usize, WaitingLine>,
+    /// No line is empty.
+    lines: BTreeMap<LineId, WaitingLine>,
     /// The turns among all lines, for the room that models share.
     turns: Turns,
     /// How many requests each party has waiting.
@@ -54,7 +63,7 @@ pub struct LineStatus {
 /// Where a request waits.
 #[derive(Clone)]
 pub struct QueueEntry {
-    pub line: usize,
+    pub line: LineId,
     pub party: Party,
     pub ticket: Ticket,
     /// What it is expected to use.
@@ -67,7 +76,8 @@ impl FairQueue {
     }
 
     pub fn has_line(&self, number: usize) -> bool {
-        self.lines.contains_key(&number)
+        let mut from_there = self.lines.range(LineId { number, pin: None }..);
+        from_there.next().is_some_and(|(id, _)| id.number == number)
     }
 
     pub fn join(&mut self, entry: &QueueEntry) {
@@ -122,11 +132,11 @@ impl FairQueue {
     }
 
     pub fn lines(&self) -> impl Iterator<Item = LineStatus> {
-        self.lines.iter().map(|(&number, line)| {
+        self.lines.iter().map(|(id, line)| {
             let first = line.turns.in_order().next();
             let blocked = first.and_then(|party| line.what_blocks(party, self.round));
             LineStatus {
-                line: number,
+                line: id.number,
                 waiting: line.backlogs.values().map(|it| it.waiters.len()).sum(),
                 blocked: blocked.map(|(_, blocked)| blocked),
             }
@@ -177,12 +187,12 @@ impl FairQueue {
 
     /// The first waiter of each line, with what ranks it among the others.
     pub fn heads(&self) -> impl Iterator<Item = (Rank, Ticket)> {
-        self.lines.keys().filter_map(|&number| self.head(number))
+        self.lines.keys().filter_map(|&id| self.head(id))
     }
 
     /// The first waiter of a line that hasn't been passed over in this round.
-    pub fn head(&self, number: usize) -> Option<(Rank, Ticket)> {
-        let line = self.lines.get(&number)?;
+    pub fn head(&self, id: LineId) -> Option<(Rank, Ticket)> {
+        let line = self.lines.get(&id)?;
         line.turns.in_order().find_map(|party| {
             let backlog = line.backlogs.get(party)?;
             let is_due = backlog.passed_over_in(self.round).is_none();

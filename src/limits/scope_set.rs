@@ -35,6 +35,11 @@ pub trait ScopeSet: SharedScopes + Send + 'static {
     /// Who made the request. Parties take turns in the queue.
     fn party(demand: &Self::Demand) -> Party;
 
+    /// Stands for the scopes that a request is kept to, if it can't use all of its line's.
+    fn pin(_demand: &Self::Demand) -> Option<u64> {
+        None
+    }
+
     /// What a request that joins a line is expected to use.
     fn expected(&self, line: usize, demand: &Self::Demand) -> Cost;
 

@@ -71,8 +71,8 @@ pub struct TargetDemand {
     pub prefer_key: Option<u64>,
     /// The fingerprints of keys not to use.
     pub avoid: BTreeSet<u64>,
-    /// It avoids keys because they lack its stored state, and so holds up nobody who can use them.
-    pub is_pinned: bool,
+    /// If it avoids keys because they lack its stored state: a fingerprint of that set of keys.
+    pub pin: Option<u64>,
     /// No target is known to fit the request: an empty window will do, and the provider has the
     /// last word.
     pub oversize: bool,

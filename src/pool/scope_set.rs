@@ -59,6 +59,10 @@ impl ScopeSet for Pool {
         demand.party.clone()
     }
 
+    fn pin(demand: &TargetDemand) -> Option<u64> {
+        demand.pin
+    }
+
     fn expected(&self, line: usize, demand: &TargetDemand) -> Cost {
         self.need(line, demand).cost
     }

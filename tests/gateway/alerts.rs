@@ -142,7 +142,7 @@ fn a_fleet_reports_an_event_once() {
     let lines = gateways
         .iter()
         .map(|it| lines_until(&webhook, &format!("mistyped_{}", it.pid())));
-    let lines = lines.last().unwrap();
+    let lines = lines.collect::<Vec<_>>().pop().unwrap();
     assert_eq!(count(&lines, "client `ci` has spent"), 1, "{lines:?}");
     assert_eq!(count(&lines, "team `research` has spent"), 1, "{lines:?}");
 }

@@ -156,10 +156,22 @@ impl Routing {
             .map(|(_, it)| it.keys.len().max(1))
             .sum();
         let attempts = (turns > RoutePolicy::default().max_attempts as usize).then_some(turns);
+        // LiteLLM takes a group's deployments for one model, but says nothing of its fallbacks.
+        let embeds = first.iter().any(|(target, _)| target.contains("embed"));
+        let is_same = (embeds && first.len() > 1 && later.is_empty()).then_some(true);
+        if embeds && !later.is_empty() {
+            report.differs(
+                "embeddings keep to the first model, unless you set same_embeddings",
+                name,
+            );
+        }
         match &targets[..] {
-            _ if attempts.is_some() || strategy.is_some() => {
-                json!({ "targets": targets, "strategy": strategy, "max_attempts": attempts })
-            }
+            _ if attempts.is_some() || strategy.is_some() || is_same.is_some() => json!({
+                "targets": targets,
+                "strategy": strategy,
+                "max_attempts": attempts,
+                "same_embeddings": is_same,
+            }),
             [Value::String(only)] if only.replace("{*}", "*") == name && name.contains('*') => {
                 Value::Null
             }

@@ -111,6 +111,19 @@ fn a_strategy_is_carried_unless_it_would_promote_a_fallback() {
 }
 
 #[test]
+fn a_groups_embedding_models_are_the_same_and_its_fallbacks_are_not() {
+    let yaml = "model_list:
+  - {model_name: a, litellm_params: {model: openai/text-embedding-3-small}}
+  - {model_name: a, litellm_params: {model: azure/our-embeddings}}
+  - {model_name: b, litellm_params: {model: mistral/mistral-embed}}
+";
+    assert_eq!(import(yaml).0["routes"]["a"]["same_embeddings"], true);
+    let (config, notes) = import(&format!("{yaml}router_settings: {{fallbacks: [a: [b]]}}"));
+    assert!(config["routes"]["a"].is_array());
+    assert_contains(&notes, "embeddings keep to the first model");
+}
+
+#[test]
 fn each_kind_of_deployment_gets_its_provider() {
     let azure = "https://acme.openai.azure.com";
     for (params, name, table) in [

@@ -10,7 +10,7 @@ use std::task::Waker;
 
 use super::{LimiterState, QueuedRequest};
 use crate::limits::blocked::{Blocked, Cause};
-use crate::limits::queue::{FairQueue, QueueEntry, Ticket};
+use crate::limits::queue::{FairQueue, LineId, QueueEntry, Ticket};
 use crate::limits::scope_set::{Earmarks, Reservation, ScopeSet};
 use crate::limits::time::Time;
 
@@ -114,7 +114,7 @@ impl<S: ScopeSet> LimiterState<S> {
             let demand = waiter.demand.clone();
             // If its party has just been served in another line, it ranks lower now.
             if self.queue.head(line) == Some((turn, ticket)) {
-                match self.reserve(line, &demand, &mut earmarks) {
+                match self.reserve(line.number, &demand, &mut earmarks) {
                     Err(blocked) if blocked.is_waitable() => {
                         self.block_head(ticket, blocked);
                         if !blocked.is_share() {
@@ -165,7 +165,7 @@ impl<S: ScopeSet> LimiterState<S> {
         let ahead = self.queue.ahead_of(entry);
         Some(Blocked {
             recheck: Time::NEVER,
-            backlog: self.scopes.drain_time(entry.line, &blocked, ahead),
+            backlog: self.scopes.drain_time(entry.line.number, &blocked, ahead),
             ..blocked
         })
     }
@@ -173,7 +173,10 @@ impl<S: ScopeSet> LimiterState<S> {
     fn new_waiter(&self, line: usize, ticket: Ticket, demand: &S::Demand) -> QueuedRequest<S> {
         QueuedRequest {
             entry: QueueEntry {
-                line,
+                line: LineId {
+                    number: line,
+                    pin: S::pin(demand),
+                },
                 party: S::party(demand),
                 ticket,
                 cost: self.scopes.expected(line, demand),
@@ -186,13 +189,13 @@ impl<S: ScopeSet> LimiterState<S> {
 
     fn add_waiter(&mut self, waiter: QueuedRequest<S>, enqueue: fn(&mut FairQueue, &QueueEntry)) {
         enqueue(&mut self.queue, &waiter.entry);
-        self.scopes.on_line(waiter.entry.line, true);
+        self.scopes.on_line(waiter.entry.line.number, true);
         self.waiters.insert(waiter.entry.ticket, waiter);
     }
 
     fn remove_waiter(&mut self, ticket: Ticket, is_served: bool) -> Option<QueuedRequest<S>> {
         let waiter = self.waiters.remove(&ticket)?;
-        let line = waiter.entry.line;
+        let line = waiter.entry.line.number;
         self.queue.remove(&waiter.entry, is_served);
         self.scopes.on_line(line, self.queue.has_line(line));
         Some(waiter)

@@ -102,7 +102,7 @@ impl Failover {
                 conversation,
                 prefer_key: demand.prefer_key,
                 avoid: Default::default(),
-                is_pinned: false,
+                pin: None,
                 oversize: false,
                 last_resort: false,
                 any_key: false,
@@ -145,7 +145,7 @@ impl Failover {
     pub fn pin(&mut self, unfit: impl Fn(&Provider) -> HashSet<u64>) {
         for state in &mut self.states {
             let unfit = unfit(&state.target.provider);
-            state.demand.is_pinned = !unfit.is_empty();
+            state.demand.pin = unfit.iter().copied().reduce(u64::wrapping_add);
             state.demand.avoid.extend(unfit);
         }
     }

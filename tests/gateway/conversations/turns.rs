@@ -43,11 +43,14 @@ fn a_reference_stands_for_a_message_or_a_call() {
         let calling = Script::begun().tool_call(r#"{"city":"Oslo"}"#).done();
         let provider = Provider::start(Chat, [calling, Script::answer()]);
         let gateway = setup(&[&provider]).start();
-        let first = respond(&gateway, json!({"input": "one", "stream": stream}));
+        let first = respond(&gateway, json!({"input": "one", "stream": true}));
         let call_id = &first["output"][1]["call_id"];
         let result = json!({"type": "function_call_output", "call_id": call_id, "output": "sunny"});
         let input = [vec![user("one")], references(&first), vec![result]].concat();
-        respond(&gateway, json!({"input": input, "store": false}));
+        respond(
+            &gateway,
+            json!({"input": input, "store": false, "stream": stream}),
+        );
 
         let sent = provider.request(1);
         let messages = &sent.json()["messages"];
