@@ -18,6 +18,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 struct Relay {
     provider: SocketAddr,
+    is_h2c: bool,
 }
 
 #[async_trait]
@@ -29,7 +30,12 @@ impl ProxyHttp for Relay {
     fn init_downstream_modules(&self, _: &mut HttpModules) {}
 
     async fn upstream_peer(&self, _: &mut Session, (): &mut ()) -> pingora::Result<Box<HttpPeer>> {
-        Ok(Box::new(HttpPeer::new(self.provider, false, String::new())))
+        let mut peer = HttpPeer::new(self.provider, false, String::new());
+        if self.is_h2c {
+            peer.options.set_http_version(2, 2);
+            peer.options.max_h2_streams = 100;
+        }
+        Ok(Box::new(peer))
     }
 
     async fn upstream_request_filter(
@@ -45,7 +51,7 @@ impl ProxyHttp for Relay {
     }
 }
 
-pub fn serve(listen: SocketAddr, provider: SocketAddr) -> ! {
+pub fn serve(listen: SocketAddr, provider: SocketAddr, is_h2c: bool) -> ! {
     let conf = ServerConf {
         threads: 1,
         work_stealing: false,
@@ -53,7 +59,7 @@ pub fn serve(listen: SocketAddr, provider: SocketAddr) -> ! {
         ..ServerConf::default()
     };
     let mut server = Server::new_with_opt_and_conf(None, conf);
-    let mut service = http_proxy_service(&server.configuration, Relay { provider });
+    let mut service = http_proxy_service(&server.configuration, Relay { provider, is_h2c });
     service.add_tcp(&listen.to_string());
     server.add_service(service);
     server.run_forever()

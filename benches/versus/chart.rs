@@ -2,12 +2,14 @@
 
 use crate::report::Outcome;
 
-const COLOURS: [&str; 5] = ["#0b6bcb", "#1d8a4b", "#c2570c", "#7a3fb5", "#52606d"];
+const COLOURS: [&str; 7] = [
+    "#0b6bcb", "#1d8a4b", "#c2570c", "#7a3fb5", "#52606d", "#b3125e", "#8a7400",
+];
 /// Where nginx stands, and the width of each factor of ten.
 const ORIGIN: f64 = 290.0;
 const DECADE: f64 = 130.0;
 const DECADES: i32 = 4;
-const TOP: usize = 76;
+const TOP: usize = 100;
 const ROW: usize = 38;
 
 pub fn draw(outcomes: &[Outcome]) -> String {
@@ -26,8 +28,8 @@ pub fn draw(outcomes: &[Outcome]) -> String {
         .flat_map(|outcome| &outcome.peers)
         .map(|(name, _)| *name);
     for ((n, name), colour) in (0..).zip(["keyweir"].into_iter().chain(peers)).zip(COLOURS) {
-        let x = 400.0 + 88.0 * f64::from(n);
-        svg += &(dot(x, 20, colour, false) + &text(x + 10.0, 24, "start", colour, name));
+        let x = 22.0 + 104.0 * f64::from(n);
+        svg += &(dot(x, 44, colour, false) + &text(x + 10.0, 48, "start", colour, name));
     }
     for ratio in (0..=DECADES).map(|power| 10_f64.powi(power)) {
         let x = place(ratio);
@@ -46,7 +48,8 @@ pub fn draw(outcomes: &[Outcome]) -> String {
             .chain(peers)
             .zip(COLOURS)
         {
-            let Some((sample, ratio)) = sample.and_then(|it| Some((it, outcome.ratio(it)?))) else {
+            let Some((sample, ratio)) = sample.and_then(|it| Some((it, outcome.ratio(it, 0)?)))
+            else {
                 continue;
             };
             svg += &dot(place(ratio), y, colour, sample.fell_behind);
@@ -61,7 +64,7 @@ pub fn draw(outcomes: &[Outcome]) -> String {
             }
         }
     }
-    let note = "CPU, but memory in the last row. A hollow dot fell behind; a missing one failed.";
+    let note = "CPU, but memory for open streams and time for one connection. A hollow dot fell behind; a missing one failed.";
     svg += &text(16.0, bottom + 18, "start", "#52606d", note);
     format!(
         "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 850 {}' font-family='sans-serif' \

@@ -27,6 +27,18 @@ pub struct Place<'a> {
     pub provider: SocketAddr,
     /// The provider's certificate, if it has one.
     pub certificate: Option<&'a Path>,
+    /// The provider speaks HTTP/2 without TLS.
+    pub is_h2c: bool,
+    /// The program's working folder.
+    pub folder: &'a Path,
+}
+
+impl Place<'_> {
+    /// The provider's, without a path.
+    pub fn url(&self) -> String {
+        let scheme = self.certificate.map_or("http", |_| "https");
+        format!("{scheme}://{}", self.provider)
+    }
 }
 
 pub fn bearer(key: &str) -> String {

@@ -3,7 +3,7 @@ model_list:
   - model_name: mock/bench-model
     litellm_params:
       model: hosted_vllm/bench-model
-      api_base: http://@PROVIDER@/v1
+      api_base: "@SCHEME@://@PROVIDER@/v1"
       api_key: "@PROVIDER_KEY@"
 general_settings:
   master_key: sk-@CLIENT_KEY@

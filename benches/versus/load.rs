@@ -11,6 +11,7 @@ use crate::client::{Call, Client};
 use crate::launch::bearer;
 use crate::mock::{Mock, PROVIDER_KEY};
 use crate::proxy::Running;
+use crate::replies::PACE;
 use crate::requests::{Format, Request};
 use crate::rows::{Job, Load};
 use crate::sample::{Figure, Sample};
@@ -20,6 +21,8 @@ const WARM_UP: Duration = Duration::from_millis(250);
 const WINDOW: Duration = Duration::from_secs(1);
 /// Paced streams start evenly over this time, so that their events don't come in waves.
 const RAMP: Duration = Duration::from_millis(503);
+/// The same for agents' turns, whose prompts take longer.
+const TURNS_RAMP: Duration = Duration::from_millis(3007);
 /// A paced stream has fallen behind when one of its events is this late.
 const BEHIND: Duration = Duration::from_millis(250);
 /// How long a proxy has to give memory back.
@@ -46,9 +49,10 @@ pub async fn measure(job: &Job, proxy: &Running, mock: &Mock) -> Result<Sample> 
             Load::Busy => busy(&call, proxy).await,
             Load::Weighed => weighed(&call, proxy).await,
             Load::Paced { streams } => paced(&call, proxy, streams).await,
+            Load::Turns { streams } => turns(&call, proxy, streams).await,
             Load::Held { streams } => held(&call, proxy, mock, streams).await,
             Load::Released { streams } => released(&call, proxy, mock, streams).await,
-            Load::Single => single(&call, &direct()).await,
+            Load::Single => single(&call, &direct(), proxy).await,
             Load::Lone => lone(&call, &direct(), &small(), proxy).await,
             Load::Neighbour => neighbour(&call, &small()).await,
         }
@@ -100,14 +104,8 @@ async fn paced(call: &Call, proxy: &Running, streams: usize) -> Result<Sample> {
     let clients = call.connect_many(streams).await?;
     // Start-up work, which other rows leave in their warm-up, ends meanwhile.
     sleep(WARM_UP).await;
-    let start = Instant::now();
-    let gap = RAMP / u32::try_from(streams)?;
     let before = proxy.process.cpu()?;
-    let delays = together((0..).zip(clients).map(|(n, mut client)| async move {
-        sleep_until(start + gap * n).await;
-        client.follow().await
-    }));
-    let worst = delays.await?.into_iter().max().unwrap_or_default();
+    let worst = follow_all(clients, RAMP).await?;
     let cpu = proxy.process.cpu()? - before;
     let figures = [
         (
@@ -120,6 +118,42 @@ async fn paced(call: &Call, proxy: &Running, streams: usize) -> Result<Sample> {
         fell_behind: worst > BEHIND,
         ..Sample::of(figures)
     })
+}
+
+async fn turns(call: &Call, proxy: &Running, streams: usize) -> Result<Sample> {
+    // The start of a turn, so that no first-time work is counted.
+    call.connect().await?.begin().await?;
+    sleep(WINDOW).await;
+    let memory_before = proxy.process.memory_kib()?;
+    let clients = call.connect_many(streams).await?;
+    let before = proxy.process.cpu()?;
+    let length = PACE * u32::try_from(call.reply.length())?;
+    let weigh = async {
+        sleep((TURNS_RAMP + length) / 2).await;
+        Ok(proxy.process.memory_kib()? - memory_before)
+    };
+    let (worst, grown) = tokio::try_join!(follow_all(clients, TURNS_RAMP), weigh)?;
+    let cpu = proxy.process.cpu()? - before;
+    let figures = [
+        ("CPU ms/turn", micros(cpu) / 1000.0 / streams as f64),
+        ("KiB/stream", grown / streams as f64),
+        ("latest event, ms", micros(worst) / 1000.0),
+    ];
+    Ok(Sample {
+        fell_behind: worst > BEHIND,
+        ..Sample::of(figures)
+    })
+}
+
+/// Starts a paced stream on each client, evenly over `ramp`. Gives the delay of the latest event.
+async fn follow_all(clients: Vec<Client>, ramp: Duration) -> Result<Duration> {
+    let start = Instant::now();
+    let gap = ramp / u32::try_from(clients.len())?;
+    let delays = together((0..).zip(clients).map(|(n, mut client)| async move {
+        sleep_until(start + gap * n).await;
+        client.follow().await
+    }));
+    Ok(delays.await?.into_iter().max().unwrap_or_default())
 }
 
 async fn held(call: &Call, proxy: &Running, mock: &Mock, streams: usize) -> Result<Sample> {
@@ -164,7 +198,8 @@ async fn released(call: &Call, proxy: &Running, mock: &Mock, streams: usize) -> 
     Ok(sample)
 }
 
-async fn single(proxied: &Call, direct: &Call) -> Result<Sample> {
+async fn single(proxied: &Call, direct: &Call, proxy: &Running) -> Result<Sample> {
+    repeat(proxied.connect_many(1).await?, proxy.warm_up).await?;
     let [proxied, direct] = time_by_turns([proxied, direct]).await?;
     Ok(Sample::of([
         ("round trip p50, µs", proxied.p50),

@@ -40,21 +40,27 @@ struct Options {
     /// The rows to measure [default: all]
     #[arg(value_parser = HEADLINE.iter().chain(&FURTHER).chain(&GROWTH).map(|row| row.name).collect::<Vec<_>>())]
     rows: Vec<String>,
-    /// Measure this binary, instead of the one built from this tree
+    /// Measure this binary, instead of the one that scripts/optimise builds from this tree
     #[arg(long, value_name = "PATH")]
     keyweir: Option<PathBuf>,
     /// Runs of each program on each row, of which the best counts
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
-    /// Install smg, LiteLLM and Portkey, and measure them too, with no network but loopback
+    /// Install Switchyard, smg, LiteLLM and Portkey, and measure them too, with no network but loopback
     #[arg(long)]
     peers: bool,
+    /// With --peers, also measure this binary of Busbar
+    #[arg(long, value_name = "PATH", requires = "peers")]
+    busbar: Option<PathBuf>,
     /// Draw the first table in this SVG file
     #[arg(long, value_name = "PATH")]
     chart: Option<PathBuf>,
     /// Be the bare Pingora proxy, from the first address to the second.
     #[arg(long, hide = true, num_args = 2)]
     bare: Vec<SocketAddr>,
+    /// The bare proxy's provider speaks HTTP/2.
+    #[arg(long, hide = true)]
+    h2c: bool,
     /// Cargo adds this flag.
     #[arg(long, hide = true)]
     bench: bool,
@@ -63,7 +69,7 @@ struct Options {
 fn main() -> ExitCode {
     let options = Options::parse();
     if let [listen, provider] = options.bare[..] {
-        bare::serve(listen, provider);
+        bare::serve(listen, provider, options.h2c);
     }
     match compare(options) {
         Ok(true) => ExitCode::SUCCESS,
@@ -90,9 +96,14 @@ async fn compare(options: Options) -> Result<bool> {
         .unwrap_or_else(|| env!("CARGO_BIN_EXE_keyweir").into());
     let keyweir = Proxy::Keyweir(std::path::absolute(caller.join(binary))?);
     let mut peers = vec![Proxy::Bare];
+    if let Some(binary) = options.busbar {
+        let program = std::path::absolute(caller.join(binary))?;
+        peers.push(Proxy::Peer(Peer::Busbar, program));
+    }
     if options.peers {
         let installed = std::env::var_os("KEYWEIR_BENCH_PEERS").ok_or("run scripts/bench")?;
-        peers.extend(Peer::ALL.map(|peer| Proxy::Peer(peer, installed.clone().into())));
+        let folder = PathBuf::from(installed);
+        peers.extend(Peer::INSTALLED.map(|(peer, path)| Proxy::Peer(peer, folder.join(path))));
     }
 
     report::machine(options.runs)?;
@@ -139,10 +150,10 @@ async fn measure(
         .usual
         .as_ref()
         .map_or((&Proxy::Nginx, &row.job), |job| (keyweir, job));
-    let runs = if matches!(row.job.load, Load::Released { .. }) {
-        1
-    } else {
-        runs
+    let runs = match row.job.load {
+        Load::Released { .. } => 1,
+        Load::Turns { .. } => runs.min(3),
+        _ => runs,
     };
     for _ in 0..runs {
         outcome
@@ -153,10 +164,9 @@ async fn measure(
             .keep_best(run(row, &row.job, keyweir, 1).await?);
     }
     // A peer is slow to start and gains from staying warm, so its runs share one process.
-    let runs = if matches!(row.job.load, Load::Busy) {
-        runs
-    } else {
-        1
+    let runs = match row.job.load {
+        Load::Held { .. } => 1,
+        _ => runs,
     };
     for peer in peers {
         let sample = run(row, &row.job, peer, runs).await;
@@ -173,10 +183,15 @@ async fn run(row: &Row, job: &Job, proxy: &Proxy, runs: u32) -> Result<Sample> {
     let mock = Mock::start(job)?;
     let mut front = None;
     if job.setup.tls {
-        front = Some(Proxy::TlsFront.start(job.setup, mock.address, None).await?);
+        let has_tls = proxy.takes_certificate();
+        front = Some(
+            Proxy::Front { has_tls }
+                .start(job.setup, mock.address, None)
+                .await?,
+        );
     }
     let provider = front.as_ref().map_or(mock.address, |front| front.address);
-    let certificate = front.as_ref().map(|front| front.certificate());
+    let certificate = front.as_ref().and_then(|front| front.certificate());
     let running = proxy
         .start(job.setup, provider, certificate.as_deref())
         .await?;
@@ -190,6 +205,10 @@ async fn run(row: &Row, job: &Job, proxy: &Proxy, runs: u32) -> Result<Sample> {
                 row.name
             )
         })?);
+        // Such runs take long, and another would come to the same.
+        if best.fell_behind {
+            break;
+        }
     }
     Ok(best)
 }

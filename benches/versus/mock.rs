@@ -107,7 +107,7 @@ fn writes(reply: Reply) -> Vec<Vec<u8>> {
     match reply {
         Reply::Whole => vec![json_message("HTTP/1.1 200 OK", &reply.whole())],
         Reply::Burst { .. } => vec![words.concat().into()],
-        Reply::Paced => words.into_iter().map(Vec::from).collect(),
+        Reply::Paced { .. } => words.into_iter().map(Vec::from).collect(),
         Reply::Held => vec![words[..1].concat().into(), words[1..].concat().into()],
     }
 }
@@ -179,7 +179,7 @@ impl Script {
         let start = Instant::now();
         for (n, bytes) in (0..).zip(&self.writes) {
             match self.reply {
-                Reply::Paced if n > 0 => sleep_until(start + PACE * n).await,
+                Reply::Paced { .. } if n > 0 => sleep_until(start + PACE * n).await,
                 Reply::Held if n > 0 => {
                     self.holding
                         .subscribe()

@@ -20,10 +20,12 @@ pub enum Proxy {
     Keyweir(PathBuf),
     /// This program again, as [`crate::bare`].
     Bare,
-    /// With the folder that `scripts/bench` installed the peers in.
+    /// With the path of its program.
     Peer(Peer, PathBuf),
     /// Stands in front of the mock, which speaks no TLS and no HTTP/2.
-    TlsFront,
+    Front {
+        has_tls: bool,
+    },
 }
 
 pub struct Running {
@@ -40,11 +42,16 @@ pub struct Running {
 impl Proxy {
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Nginx | Self::TlsFront => "nginx",
+            Self::Nginx | Self::Front { .. } => "nginx",
             Self::Keyweir(_) => "keyweir",
             Self::Bare => "Pingora",
             Self::Peer(peer, _) => peer.name(),
         }
+    }
+
+    /// Whether it can be made to trust the mock's certificate. If not, it is spared TLS.
+    pub fn takes_certificate(&self) -> bool {
+        !matches!(self, Self::Bare | Self::Peer(Peer::Busbar, _))
     }
 
     pub async fn start(
@@ -59,6 +66,8 @@ impl Proxy {
             listen: address,
             provider,
             certificate,
+            is_h2c: setup.tls && certificate.is_none(),
+            folder: folder.path(),
         };
         let Launch {
             mut command,
@@ -66,17 +75,10 @@ impl Proxy {
             credentials,
             translates,
             warm_up,
-        } = self.launch(setup, &place, folder.path())?;
+        } = self.launch(setup, &place)?;
         let config = config
             .replace("@LISTEN@", &address.to_string())
-            .replace(
-                "@SCHEME@",
-                if certificate.is_some() {
-                    "https"
-                } else {
-                    "http"
-                },
-            )
+            .replace("@SCHEME@", certificate.map_or("http", |_| "https"))
             .replace("@PROVIDER@", &provider.to_string())
             .replace("@PROVIDER_KEY@", PROVIDER_KEY)
             .replace("@CLIENT_KEY@", CLIENT_KEY);
@@ -114,7 +116,7 @@ impl Proxy {
         Ok(running)
     }
 
-    fn launch(&self, setup: Setup, place: &Place, folder: &Path) -> Result<Launch> {
+    fn launch(&self, setup: Setup, place: &Place) -> Result<Launch> {
         let nginx = |config: &str| {
             let mut command = Command::new("nginx");
             command.args(["-p", ".", "-c", "conf/proxy", "-e", "stderr"]);
@@ -122,8 +124,11 @@ impl Proxy {
         };
         let (command, config) = match self {
             Self::Nginx => nginx(include_str!("nginx.conf")),
-            Self::TlsFront => {
-                make_certificate(folder)?;
+            Self::Front { has_tls: false } => {
+                nginx(&include_str!("nginx.conf").replace("backlog=", "http2 backlog="))
+            }
+            Self::Front { has_tls: true } => {
+                make_certificate(place.folder)?;
                 let tls = "ssl http2 backlog=4096;
                     ssl_certificate ../cert.pem; ssl_certificate_key ../key.pem;
                     ssl_protocols TLSv1.3";
@@ -139,10 +144,11 @@ impl Proxy {
                 let mut command = Command::new(std::env::current_exe()?);
                 command
                     .arg("--bare")
-                    .args([place.listen, place.provider].map(|it| it.to_string()));
+                    .args([place.listen, place.provider].map(|it| it.to_string()))
+                    .args(place.is_h2c.then_some("--h2c"));
                 (command, String::new())
             }
-            Self::Peer(peer, installed) => return peer.launch(installed, place),
+            Self::Peer(peer, program) => return peer.launch(program, place),
         };
         let translates = matches!(self, Self::Keyweir(_));
         let credentials = bearer(CLIENT_KEY);
@@ -202,9 +208,9 @@ impl Running {
         Ok(false)
     }
 
-    /// The certificate of a [`Proxy::TlsFront`].
-    pub fn certificate(&self) -> PathBuf {
-        self.folder.path().join("cert.pem")
+    /// The certificate of a [`Proxy::Front`], if it has TLS.
+    pub fn certificate(&self) -> Option<PathBuf> {
+        Some(self.folder.path().join("cert.pem")).filter(|path| path.exists())
     }
 
     /// The end of its log.

@@ -33,7 +33,7 @@ pub enum Reply {
     /// A stream whose events are all written at once. Each holds its word so many times.
     Burst { repeats: usize },
     /// A stream with one event every [`PACE`].
-    Paced,
+    Paced { events: usize },
     /// A stream that stops after its first word, until the mock is told to go on.
     Held,
 }
@@ -44,7 +44,7 @@ impl Reply {
         match self {
             Self::Whole | Self::Held => 20,
             Self::Burst { .. } => 200,
-            Self::Paced => 150,
+            Self::Paced { events } => events,
         }
     }
 

@@ -18,9 +18,9 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// A sample's first figure, as a multiple of the floor's.
-    pub fn ratio(&self, sample: &Sample) -> Option<f64> {
-        Some(sample.figures.first()?.value / self.floor.figures.first()?.value)
+    /// One of a sample's figures, as a multiple of the floor's.
+    pub fn ratio(&self, sample: &Sample, figure: usize) -> Option<f64> {
+        Some(sample.figures.get(figure)?.value / self.floor.figures.get(figure)?.value)
     }
 }
 
@@ -74,11 +74,11 @@ pub fn row(outcome: &Outcome) -> bool {
         let mut cells = vec![first(row.name), first(row.work), figure.name.into()];
         cells.extend([base, figure].map(|figure| format!("{:.1}", figure.value)));
         cells.extend([format!("{ratio:.2}"), verdict]);
-        cells.extend(
-            peers
-                .iter()
-                .map(|(_, sample)| first(&peer(outcome, sample.as_ref()))),
-        );
+        let is_compared = n < row.targets.len();
+        cells.extend(peers.iter().map(|(_, sample)| match is_compared {
+            true => peer(outcome, sample.as_ref(), n),
+            false => String::new(),
+        }));
         line(&cells, ' ');
     }
     all_met
@@ -91,9 +91,9 @@ fn judge(met: bool, target: String) -> (bool, String) {
     )
 }
 
-fn peer(outcome: &Outcome, sample: Option<&Sample>) -> String {
-    match sample.and_then(|sample| Some((outcome.ratio(sample)?, sample.fell_behind))) {
-        Some((ratio, false)) => format!("{ratio:.1}"),
+fn peer(outcome: &Outcome, sample: Option<&Sample>, figure: usize) -> String {
+    match sample.and_then(|sample| Some((outcome.ratio(sample, figure)?, sample.fell_behind))) {
+        Some((ratio, false)) => format!("{ratio:.2}"),
         Some((ratio, true)) => format!("{ratio:.1}, fell behind"),
         None => "failed".into(),
     }

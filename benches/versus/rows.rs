@@ -12,6 +12,8 @@ pub enum Load {
     Weighed,
     /// Streams that run side by side at the reply's own pace. CPU per event.
     Paced { streams: usize },
+    /// The same, with a large prompt each. CPU per stream, and its memory half way.
+    Turns { streams: usize },
     /// Streams that have begun and are kept open. Memory per stream.
     Held { streams: usize },
     /// The same, and the memory that is left when they have ended.
@@ -73,7 +75,7 @@ const fn row(name: &'static str, work: &'static str, job: Job, targets: &'static
 
 impl Row {
     pub fn is_only_reported(&self) -> bool {
-        matches!(self.targets, [Reported])
+        self.targets.iter().all(|target| matches!(target, Reported))
     }
 
     const fn beside(self, usual: Job) -> Self {
@@ -113,9 +115,15 @@ const BURST: Job = Job {
     ..SMALL
 };
 const PACED: Job = translated(Job {
-    reply: Reply::Paced,
+    reply: Reply::Paced { events: 150 },
     load: Load::Paced { streams: 500 },
     ..SMALL
+});
+const TURN: Job = translated(Job {
+    reply: Reply::Paced { events: 500 },
+    load: Load::Turns { streams: 300 },
+    setup: TLS,
+    ..LARGE
 });
 const HELD: Job = translated(Job {
     reply: Reply::Held,
@@ -153,19 +161,20 @@ const fn small(setup: Setup) -> Job {
 
 /// The rows on which other gateways are measured too.
 #[rustfmt::skip]
-pub static HEADLINE: [Row; 7] = [
-    row("small", "400-byte request", SMALL, &[Times(3.5)]),
-    row("large", "200 KB agent request", LARGE, &[Times(2.2)]),
-    row("large-translated", "the same, Anthropic to chat", translated(LARGE), &[Times(3.0)]),
+pub static HEADLINE: [Row; 9] = [
+    row("small", "400-byte request", SMALL, &[Times(3.0)]),
+    row("large", "200 KB agent request", LARGE, &[Times(1.8)]),
+    row("large-translated", "the same, Anthropic to chat", translated(LARGE), &[Times(2.4)]),
     row("burst", "200 events at once", BURST, &[Times(2.2)]),
-    row("burst-translated", "the same, chat to Anthropic", translated(BURST), &[Times(2.5)]),
-    row("paced", "500 translated streams, 50 events/s", PACED, &[Times(1.5)]),
-    row("held", "5,000 open translated streams", HELD, &[Times(4.0)]),
+    row("burst-translated", "the same, chat to Anthropic", translated(BURST), &[Times(2.4)]),
+    row("paced", "500 translated streams, 50 events/s", PACED, &[Times(1.25)]),
+    row("held", "5,000 open translated streams", HELD, &[Times(3.0)]),
+    row("latency", "400-byte request, one connection", Job { load: Load::Single, ..SMALL }, &[Times(2.0), AtMost(1000.0)]),
+    row("turn", "agents' turns, translated, over TLS", TURN, &[Reported, Reported]),
 ];
 
 #[rustfmt::skip]
-pub static FURTHER: [Row; 7] = [
-    row("latency", "400-byte request, one connection", Job { load: Load::Single, ..SMALL }, &[Times(2.0), AtMost(1000.0)]),
+pub static FURTHER: [Row; 6] = [
     row("huge", "4 MB prompt, one connection", HUGE, &[AtMost(5.0), AtMost(3.0)]),
     row("huge-beside", "small requests beside 4 MB prompts", Job { load: Load::Neighbour, ..HUGE }, &[Reported]),
     row("held-many", "up to 10,000 open translated streams", Job { load: Load::Released { streams: 10_000 }, ..HELD }, &[Reported]),

@@ -287,7 +287,22 @@ provide_browser() {
   export KEYWEIR_TEST_BROWSER
 }
 
-peer_packages=(smg==1.13.0 'litellm[proxy]==1.108.22' @portkey-ai/gateway@1.15.2)
+# Sets `profdata` to an llvm-profdata of the compiler's own version of LLVM, as no other reads its profiles.
+provide_profdata() {
+  llvm_version=$(rustc -vV | sed -n 's/^LLVM version: \([0-9]*\).*/\1/p')
+  profdata=$(rustc --print target-libdir)/../bin/llvm-profdata
+  if [[ -x $profdata ]]; then return; fi
+  if cached "llvm-$llvm_version" make_llvm; then
+    profdata=$tool/bin/llvm-profdata
+  elif ! have rustup || ! rustup component add llvm-tools; then
+    say "Missing: llvm-profdata $llvm_version. Install micromamba, or run: rustup component add llvm-tools"
+    return 1
+  fi
+}
+
+make_llvm() { conda_create "$1" "llvm-tools=$llvm_version"; }
+
+peer_packages=(nemo-switchyard==0.3.0 smg==1.13.0 'litellm[proxy]==1.108.22' @portkey-ai/gateway@1.15.2)
 
 # Sets KEYWEIR_BENCH_PEERS to the folder of the gateways that the benchmark compares with.
 provide_peers() {
@@ -298,7 +313,7 @@ provide_peers() {
 
 make_peers() {
   local package
-  for package in "${peer_packages[@]:0:2}"; do
+  for package in "${peer_packages[@]:0:3}"; do
     say "Installing $package"
     python -m venv "$1/${package%%[[=]*}" || return
     "$1/${package%%[[=]*}/bin/python" -m pip install --quiet "$package" || return
@@ -306,5 +321,5 @@ make_peers() {
   # With a later version of this dependency, Portkey fails on every stream.
   mkdir "$1/portkey" || return
   echo '{"overrides": {"@hono/node-server": "1.13.8"}}' >"$1/portkey/package.json"
-  npm_install "$1/portkey" --legacy-peer-deps "${peer_packages[2]}"
+  npm_install "$1/portkey" --legacy-peer-deps "${peer_packages[3]}"
 }

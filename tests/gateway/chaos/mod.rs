@@ -1,6 +1,7 @@
 //! The chaos run: every client format at once against providers that misbehave, while the config
 //! is reloaded and the process is replaced. `scripts/chaos` runs it for longer.
 
+mod agents;
 mod books;
 mod caps;
 mod client;

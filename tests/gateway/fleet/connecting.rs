@@ -1,7 +1,5 @@
 //! Passwords, TLS, and settings that are wrong.
 
-use std::process::Command;
-
 use super::*;
 
 const PASSWORD: &str = "made-up/valkey-password";
@@ -13,30 +11,12 @@ fn shown(gateway: &Gateway) -> String {
     pages.concat() + &gateway.log() + &gateway.setup.command(&["check"]).unwrap()
 }
 
-/// Makes `ca.pem`, and `cert.pem` and `cert.key` for 127.0.0.1.
-fn make_certificates(valkey: &Valkey) {
-    let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
-    for rest in [
-        "-subj /CN=authority -keyout ca.key -out ca.pem",
-        "-subj /CN=valkey -keyout cert.key -out cert.pem -CA ca.pem -CAkey ca.key \
-         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
-    ] {
-        let mut openssl = Command::new("openssl");
-        openssl
-            .args(new.split(' '))
-            .args(rest.split_whitespace())
-            .current_dir(valkey.path(""));
-        let made = openssl.output().unwrap();
-        assert!(made.status.success(), "{made:?}");
-    }
-}
-
 #[test]
 fn a_fleet_works_over_tls_as_a_user_with_the_manuals_rights() {
     let Some(mut valkey) = Valkey::stopped() else {
         return;
     };
-    make_certificates(&valkey);
+    crate::support::make_certificates(&valkey.path(""));
     let manual = include_str!("../../../docs/fleet.md");
     let user = manual
         .lines()

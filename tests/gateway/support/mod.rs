@@ -16,6 +16,8 @@ mod http;
 mod provider;
 mod script;
 
+use std::path::Path;
+use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -77,4 +79,22 @@ pub fn assert_contains(text: &str, part: &str) {
 #[track_caller]
 pub fn assert_lacks(text: &str, part: &str) {
     assert!(!text.contains(part), "{part:?} is in:\n{text}");
+}
+
+/// Makes `ca.pem`, and `cert.pem` and `cert.key` for 127.0.0.1.
+pub fn make_certificates(folder: &Path) {
+    let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
+    for rest in [
+        "-subj /CN=authority -keyout ca.key -out ca.pem",
+        "-subj /CN=server -keyout cert.key -out cert.pem -CA ca.pem -CAkey ca.key \
+         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+    ] {
+        let mut openssl = Command::new("openssl");
+        openssl
+            .args(new.split(' '))
+            .args(rest.split_whitespace())
+            .current_dir(folder);
+        let made = openssl.output().unwrap();
+        assert!(made.status.success(), "{made:?}");
+    }
 }
