@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::stream;
 use http::{Method, header};
 use multer::{Constraints, Multipart, SizeLimit};
-use pingora::proxy::Session;
+use pingora::protocols::http::ServerSession;
 
 use super::respond::Responder;
 use super::{Gateway, body};
@@ -67,7 +67,7 @@ pub async fn answer(
 async fn receive_file(
     batches: &Arc<Batches>,
     caller: &Caller,
-    session: &mut Session,
+    session: &mut ServerSession,
 ) -> Result<Bytes, Fault> {
     let content_type = String::from_utf8_lossy(session.get_header_bytes(header::CONTENT_TYPE));
     let boundary = multer::parse_boundary(content_type).map_err(|_| {
@@ -113,9 +113,9 @@ async fn receive_file(
 /// The parser keeps all that it is given until it finds a field, so this bounds what it has `held`
 /// since the file last grew.
 async fn next_piece<'s>(
-    session: &'s mut Session,
+    session: &'s mut ServerSession,
     held: &AtomicUsize,
-) -> Result<Option<(Bytes, &'s mut Session)>, &'static str> {
+) -> Result<Option<(Bytes, &'s mut ServerSession)>, &'static str> {
     // The parser also reads for as long as there is anything to read.
     tokio::task::yield_now().await;
     let piece = session.read_request_body().await;

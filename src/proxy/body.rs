@@ -2,18 +2,21 @@
 
 use bytes::Bytes;
 use http::header;
-use pingora::proxy::Session;
+use pingora::protocols::http::ServerSession;
 use tokio::time::timeout;
 
 use super::capacity::BufferReservation;
+use super::direct_read::DirectReader;
 use crate::config::{Config, Server};
 use crate::wire::{Fault, FaultKind, InflateError, Inflater};
 
-/// A body's buffer grows toward its stated length by this factor, and no faster.
+/// A body's buffer starts with up to this size, which holds most prompts. It then grows toward the
+/// stated length by a factor, and no faster.
+const FIRST_BUFFER: usize = 256 << 10;
 const GROWTH: usize = 4;
 
 pub async fn read(
-    session: &mut Session,
+    session: &mut ServerSession,
     config: &Config,
     buffers: &mut BufferReservation,
 ) -> Result<Bytes, Fault> {
@@ -24,7 +27,12 @@ pub async fn read(
     };
     let encoding = session.get_header_bytes(header::CONTENT_ENCODING);
     let inflater = Inflater::new(encoding, server.max_body).map_err(unreadable)?;
-    let body = in_time(config, receive(session, server, buffers)).await?;
+    let mut direct = None;
+    let body = in_time(config, receive(session, &mut direct, server, buffers)).await;
+    if let Some(direct) = direct {
+        direct.restore(session).await.map_err(cut)?;
+    }
+    let body = body?;
     let Some(mut inflater) = inflater else {
         return Ok(body);
     };
@@ -47,17 +55,20 @@ pub async fn in_time<T>(
     })?
 }
 
-pub fn stated_length(session: &Session) -> Option<usize> {
+pub fn stated_length(session: &ServerSession) -> Option<usize> {
     let stated = str::from_utf8(session.get_header_bytes(header::CONTENT_LENGTH));
     stated.ok()?.trim().parse().ok()
 }
 
 /// Readies the session to read a body, and tells a client that waits for it to send one.
-pub async fn invite(session: &mut Session) -> Result<(), Fault> {
+pub async fn invite(session: &mut ServerSession) -> Result<(), Fault> {
     session.set_read_timeout(None);
     let expected = session.get_header_bytes(header::EXPECT);
     if expected.eq_ignore_ascii_case(b"100-continue") {
+        // Pingora takes this for an answer before the body's end, after which it would hang up.
+        let keepalive = session.get_keepalive();
         session.write_continue_response().await.map_err(cut)?;
+        session.set_keepalive(keepalive);
     }
     Ok(())
 }
@@ -67,8 +78,10 @@ fn cut<E>(_: E) -> Fault {
     Fault::new(FaultKind::Invalid, message)
 }
 
+/// If this sets `direct`, that has the session's connection, however the reading ends.
 async fn receive(
-    session: &mut Session,
+    session: &mut ServerSession,
+    direct: &mut Option<DirectReader>,
     server: &Server,
     buffers: &mut BufferReservation,
 ) -> Result<Bytes, Fault> {
@@ -91,12 +104,31 @@ async fn receive(
         if body.is_empty() && session.is_body_done() {
             return Ok(piece);
         }
-        if let Some(stated) = stated.filter(|_| size > body.capacity()) {
-            body.reserve_exact((size * GROWTH).min(stated).saturating_sub(body.len()));
+        if let Some(stated) = stated {
+            make_room(&mut body, size, stated);
         }
         body.extend_from_slice(&piece);
+        if let Some(stated) = stated.filter(|stated| size < *stated)
+            && let Some(reader) = DirectReader::take(session, stated - size)
+        {
+            let reader = direct.insert(reader);
+            while !reader.is_done() {
+                let needed = body.len() + 1;
+                make_room(&mut body, needed, stated);
+                reader.read(&mut body).await.map_err(cut)?;
+                buffers.reserve(body.len(), server)?;
+            }
+            break;
+        }
     }
     Ok(body.into())
+}
+
+fn make_room(body: &mut Vec<u8>, needed: usize, stated: usize) {
+    if needed > body.capacity() {
+        let capacity = (needed * GROWTH).max(FIRST_BUFFER).min(stated);
+        body.reserve_exact(capacity.saturating_sub(body.len()));
+    }
 }
 
 fn too_large(Server { max_body, .. }: &Server) -> Fault {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Method, header};
-use pingora::proxy::Session;
+use pingora::protocols::http::ServerSession;
 
 use super::capacity::BufferReservation;
 use super::labels::{Labels, read_class};
@@ -48,10 +48,28 @@ pub enum Arrival {
     Line(Arc<LineControl>),
 }
 
-pub async fn answer(
+/// Answers a request whose head has been read, whatever happens, and writes its record.
+pub async fn serve(
     gateway: &Arc<Gateway>,
     launcher: &Launcher,
-    session: &mut Session,
+    session: &mut ServerSession,
+    arrival: Arrival,
+) {
+    let mut record = Record::begin(gateway);
+    record.trace = gateway.traces.begin(session.req_header());
+    let is_line = matches!(arrival, Arrival::Line(_));
+    answer(gateway, launcher, session, &mut record, arrival).await;
+    if is_line {
+        // A line that found no room has cost nothing, and has no outcome until it is sent again.
+        record.quiet = record.attempts() == 0 && matches!(record.status, 429 | 503);
+    }
+    record.write();
+}
+
+async fn answer(
+    gateway: &Arc<Gateway>,
+    launcher: &Launcher,
+    session: &mut ServerSession,
     record: &mut Record,
     arrival: Arrival,
 ) {
@@ -293,7 +311,7 @@ fn note_caller(caller: &Caller, client: &mut Responder<'_>) {
     client.record.labels = Labels::read(caller, &client.head().headers);
 }
 
-fn address(session: &Session, config: &Config) -> Option<IpAddr> {
+fn address(session: &ServerSession, config: &Config) -> Option<IpAddr> {
     let peer = session.client_addr()?.as_inet()?.ip();
     Some(client_address(
         peer,

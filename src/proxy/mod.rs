@@ -1,12 +1,12 @@
-//! The gateway's `ProxyHttp` service.
+//! Serves requests, and runs their attempts through Pingora's `ProxyHttp` phases.
 //!
 //! A request's way, in reading order:
 //!
-//! 1. [`phases`]: Pingora's hooks, each a few lines.
-//! 2. [`dispatch`]: checks the caller, reads the body and finds the route. That makes a
+//! 1. [`dispatch`]: checks the caller, reads the body and finds the route. That makes a
 //!    [`request`], and the [`state`] that its attempts work with.
-//! 3. [`supervisor`]: owns that state. It hands it to one attempt at a time, which [`subrequest`]
-//!    sends through the phases, and it writes to the client with [`respond`].
+//! 2. [`supervisor`]: owns that state. It hands it to one attempt at a time, and it writes to the
+//!    client with [`respond`].
+//! 3. [`phases`]: Pingora's hooks, each a few lines, through which [`subrequest`] sends an attempt.
 //! 4. [`attempt`]: waits for a permit, calls one provider with one key, and returns an outcome.
 //! 5. [`retry`]: what follows from the outcome: the request's end, or another attempt.
 //! 6. [`record`]: the log line and the ledger row, written once at the end.
@@ -21,6 +21,7 @@ mod body;
 mod capacity;
 mod capture;
 mod catalog;
+mod direct_read;
 mod dispatch;
 mod labels;
 mod log_sampler;
@@ -33,6 +34,7 @@ mod state;
 mod storing;
 mod subrequest;
 mod supervisor;
+mod wake_filter;
 mod warm;
 
 use std::sync::Arc;
@@ -41,7 +43,8 @@ use std::time::Duration;
 
 pub use self::batch_line::send_line;
 pub use self::capacity::{Capacity, ConnectionSlot};
-pub use self::phases::{ClientConnection, Phases};
+pub use self::dispatch::{Arrival, serve};
+pub use self::phases::Phases;
 pub use self::record::note_unread;
 pub use self::subrequest::Launcher;
 pub use self::warm::warm_all;

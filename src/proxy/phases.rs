@@ -1,11 +1,10 @@
-//! Pingora's phases. Each request passes through them as itself, and again for each attempt.
+//! Pingora's phases, through which each attempt passes as a subrequest.
 //!
-//! The client's request ends in `request_filter`, which starts the attempts as subrequests.
-//! Pingora's own retry loop can't replay a large body, hold back a reply's head, or send a ping.
+//! The client's own request doesn't: Pingora's retry loop can't replay a large body, hold back a
+//! reply's head, or send a ping.
 
-use std::marker::PhantomData;
 use std::os::fd::RawFd;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -15,31 +14,15 @@ use pingora::modules::http::HttpModules;
 use pingora::protocols::Digest;
 use pingora::proxy::{FailToProxy, ProxyHttp, Session};
 use pingora::upstreams::peer::HttpPeer;
-use pingora::{Error, ErrorType, OkOrErr, Result};
+use pingora::{Error, ErrorType, Result};
 
 use super::attempt::{Attempt, AttemptHandle, Interruption};
-use super::dispatch::Arrival;
-use super::record::Record;
-use super::subrequest::Launcher;
+use super::subrequest;
 use super::warm::WarmUp;
-use super::{Gateway, dispatch, subrequest};
-use crate::batches::LineControl;
+use crate::providers::Upstream;
 
-/// The server's side of a client's connection. It times the wait for each request's head, and so
-/// must be told where requests begin and end.
-pub trait ClientConnection: 'static {
-    /// Notes that a request's head is complete. Returns whether the connection is over the limit.
-    fn begin_request(session: &Session) -> bool;
-
-    /// Notes that a request has its answer.
-    fn end_request(session: &mut Session) -> impl Future<Output = ()> + Send;
-}
-
-pub struct Phases<C> {
-    pub gateway: Arc<Gateway>,
-    /// The launcher needs the proxy that has these phases, so it is set before the first request.
-    pub launcher: Arc<OnceLock<Arc<Launcher>>>,
-    pub connection: PhantomData<fn(C)>,
+pub struct Phases {
+    pub upstream: Arc<Upstream>,
 }
 
 /// What is passing through the phases.
@@ -47,7 +30,6 @@ pub struct Phases<C> {
 pub enum PhaseContext {
     #[default]
     Unknown,
-    Client(Box<Record>),
     Attempt(AttemptHandle),
     WarmUp(Arc<WarmUp>),
 }
@@ -74,32 +56,8 @@ impl PhaseContext {
     }
 }
 
-impl<C: ClientConnection> Phases<C> {
-    /// Answers a client's request, whatever happens.
-    async fn serve(&self, launcher: &Launcher, session: &mut Session) -> Box<Record> {
-        let mut record = Box::new(Record::begin(&self.gateway));
-        record.trace = self.gateway.traces.begin(session.req_header());
-        let line = subrequest::context_of::<Arc<LineControl>>(session);
-        let is_line = line.is_some();
-        let arrival = line.map_or_else(
-            || Arrival::Connection {
-                is_over_limit: C::begin_request(session),
-            },
-            Arrival::Line,
-        );
-        dispatch::answer(&self.gateway, launcher, session, &mut record, arrival).await;
-        if is_line {
-            // A line that found no room has cost nothing, and has no outcome until it is sent again.
-            record.quiet = record.attempts() == 0 && matches!(record.status, 429 | 503);
-        } else {
-            C::end_request(session).await;
-        }
-        record
-    }
-}
-
 #[async_trait]
-impl<C: ClientConnection> ProxyHttp for Phases<C> {
+impl ProxyHttp for Phases {
     type CTX = PhaseContext;
 
     fn new_ctx(&self) -> PhaseContext {
@@ -110,15 +68,8 @@ impl<C: ClientConnection> ProxyHttp for Phases<C> {
     fn init_downstream_modules(&self, _: &mut HttpModules) {}
 
     async fn request_filter(&self, session: &mut Session, ctx: &mut PhaseContext) -> Result<bool> {
-        if let Some(subrequest) = PhaseContext::of_subrequest(session) {
-            *ctx = subrequest;
-            return Ok(false);
-        }
-        let launcher = self.launcher.get();
-        let launcher = launcher.or_err(ErrorType::InternalError, "not started")?;
-        // Boxed, so that the future that every attempt gets from this hook stays small.
-        *ctx = PhaseContext::Client(Box::pin(self.serve(launcher, session)).await);
-        Ok(true)
+        *ctx = PhaseContext::of_subrequest(session).unwrap_or_default();
+        Ok(false)
     }
 
     async fn upstream_peer(
@@ -131,7 +82,7 @@ impl<C: ClientConnection> ProxyHttp for Phases<C> {
         }
         let attempt = ctx.attempt()?;
         attempt.wait_for_permit().await?;
-        let peer = attempt.find_peer(&self.gateway.upstream).await?;
+        let peer = attempt.find_peer(&self.upstream).await?;
         Ok(Box::new(peer))
     }
 
@@ -205,8 +156,7 @@ impl<C: ClientConnection> ProxyHttp for Phases<C> {
         ctx: &mut PhaseContext,
     ) -> Result<Option<Duration>> {
         if let Some(bytes) = body.take() {
-            let ready = ctx.attempt()?.with(|attempt| attempt.read_body(&bytes))?;
-            *body = subrequest::backpressure(ready);
+            ctx.attempt()?.with(|attempt| attempt.read_body(&bytes))?;
         }
         Ok(None)
     }
@@ -241,12 +191,8 @@ impl<C: ClientConnection> ProxyHttp for Phases<C> {
     }
 
     async fn logging(&self, _: &mut Session, error: Option<&Error>, ctx: &mut PhaseContext) {
-        match (ctx, error) {
-            (PhaseContext::Attempt(attempt), Some(error)) => {
-                attempt.interrupt(Interruption::broken(error, false));
-            }
-            (PhaseContext::Client(record), _) => record.write(),
-            _ => {}
+        if let (PhaseContext::Attempt(attempt), Some(error)) = (ctx, error) {
+            attempt.interrupt(Interruption::broken(error, false));
         }
     }
 }

@@ -8,7 +8,7 @@ use http::response::Parts as Head;
 use http::{Method, StatusCode, Version};
 use pingora::http::RequestHeader;
 use pingora::protocols::http::HttpTask;
-use pingora::proxy::Session;
+use pingora::protocols::http::ServerSession;
 use tokio::fs::File;
 use tokio::io::AsyncReadExt;
 
@@ -35,7 +35,7 @@ const FILE_PIECE: usize = 256 << 10;
 
 /// A write that fails means that the client has gone. Later writes are then skipped.
 pub struct Responder<'s> {
-    pub session: &'s mut Session,
+    pub session: &'s mut ServerSession,
     pub record: &'s mut Record,
     /// The web page that may read the reply.
     pub origin: Option<HeaderValue>,
@@ -49,7 +49,7 @@ pub struct Responder<'s> {
 impl<'s> Responder<'s> {
     /// A client that takes no bytes for `patience` counts as gone.
     pub fn new(
-        session: &'s mut Session,
+        session: &'s mut ServerSession,
         format: &'static dyn ClientFormat,
         record: &'s mut Record,
         patience: Duration,
@@ -178,8 +178,7 @@ impl<'s> Responder<'s> {
             blank_head(self.session.req_header_mut());
         }
         self.capture(|reply| reply.add(&bytes));
-        let session = self.session.as_downstream_mut();
-        if !self.gone && session.write_response_body(bytes, end).await.is_err() {
+        if !self.gone && self.session.write_response_body(bytes, end).await.is_err() {
             self.leave();
         }
     }
@@ -252,9 +251,12 @@ impl<'s> Responder<'s> {
     }
 
     async fn write(&mut self, tasks: Vec<HttpTask>) {
-        let session = self.session.as_downstream_mut();
         // Boxed, so that an open stream keeps no room for it.
-        if self.gone || Box::pin(session.response_duplex_vec(tasks)).await.is_err() {
+        if self.gone
+            || Box::pin(self.session.response_duplex_vec(tasks))
+                .await
+                .is_err()
+        {
             self.leave();
         }
     }

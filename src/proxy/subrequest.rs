@@ -1,126 +1,83 @@
-//! Runs an attempt as a Pingora subrequest, inside its supervisor's task. A warm-up and a line of
-//! a batch are subrequests too.
+//! Runs an attempt as a Pingora subrequest, inside its supervisor's task. A warm-up is one too.
 //!
 //! This is the only module that uses the subrequest API. An attempt's request and reply travel in
-//! its context. The subrequest's own channels carry only placeholders, to start it and to halt it.
+//! its context. The subrequest's own client is a pipe in memory, whose closing cancels it. That
+//! costs each event less than the channels of Pingora's own kind of subrequest session.
 
 use std::any::Any;
-use std::future::poll_fn;
-use std::io::Cursor;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::StatusCode;
-use parking_lot::Mutex;
 use pingora::http::{RequestHeader, ResponseHeader};
-use pingora::protocols::http::subrequest::server::SubrequestHandle;
-use pingora::protocols::http::{HttpTask, ServerSession};
-use pingora::proxy::subrequest::{BodyMode, Ctx};
-use pingora::proxy::{PreparedSubrequest, Session, Subrequest, SubrequestSpawner};
+use pingora::protocols::http::ServerSession;
+use pingora::proxy::subrequest::Ctx;
+use pingora::proxy::{Session, Subrequest};
+use tokio::io::{DuplexStream, duplex};
 use tokio::sync::SetOnce;
+use tokio::task::unconstrained;
 
-/// The request that each subrequest starts from. It has no header of the client's, so
-/// none goes upstream by accident.
-const TEMPLATE: &[u8] = b"POST / HTTP/1.1\r\ncontent-length: 1\r\n\r\n";
-const PLACEHOLDER: Bytes = Bytes::from_static(b".");
+use super::wake_filter::WakeFilter;
+
+/// The requests that subrequests start from. They have no header of the client's, so none goes
+/// upstream by accident. The one byte of a body is replaced in the phases.
+const WITH_BODY: &[u8] = b"POST / HTTP/1.1\r\ncontent-length: 1\r\n\r\n.";
+const WITHOUT_BODY: &[u8] = b"GET / HTTP/1.1\r\n\r\n";
+/// Nobody reads the pipe, so it must have room for a subrequest's own reply: a bare head.
+const PIPE_BYTES: usize = 1024;
 /// With this much ready for the client, it is written before more is read.
-const BATCH_BYTES: usize = 32 << 10;
+const BATCH_BYTES: usize = 64 << 10;
 /// How often an attempt is polled in a row, before other tasks get their turn.
 const BATCH_TURNS: usize = 256;
 /// How long a cancelled attempt may take to close its stream in good order.
 const CANCEL_TIME: Duration = Duration::from_millis(100);
 
 pub struct Launcher {
-    spawner: SubrequestSpawner,
-    template: ServerSession,
+    proxy: Arc<dyn Subrequest + Send + Sync>,
     /// Set when the process can wait no longer for its requests.
     pub cut: SetOnce<()>,
 }
 
 impl Launcher {
-    pub async fn new(proxy: Arc<dyn Subrequest + Send + Sync>) -> pingora::Result<Self> {
-        Ok(Self {
-            spawner: SubrequestSpawner::new(proxy),
-            template: session_with(TEMPLATE.into()).await?,
+    pub fn new(proxy: Arc<dyn Subrequest + Send + Sync>) -> Self {
+        Self {
+            proxy,
             cut: SetOnce::new(),
-        })
+        }
     }
 
     /// Runs a subrequest that sends no body and gets none. Its phases find `context`.
     pub async fn run_bodiless(&self, context: impl Any + Send + Sync) {
-        let context = Ctx::builder()
-            .body_mode(BodyMode::NoBody)
-            .user_ctx(Box::new(context));
-        // Its reply is a head alone, which the handle's channel has room for.
-        let (subrequest, _handle) = self
-            .spawner
-            .create_subrequest(&self.template, context.build());
-        subrequest.run().await;
-    }
-
-    /// Runs a whole request, whose `head` is in HTTP/1.1, and returns the reply. Its phases find
-    /// `context`.
-    pub async fn exchange(
-        &self,
-        head: String,
-        body: Bytes,
-        context: impl Any + Send + Sync,
-    ) -> Option<(Box<ResponseHeader>, Vec<u8>)> {
-        let template = session_with(head.into()).await.ok()?;
-        let (subrequest, mut handle) = self.prepare(&template, body, context);
-        drop(template);
-        let mut head = None;
-        let mut body = Vec::new();
-        let receive = async {
-            while let Some(task) = handle.rx.recv().await {
-                match task {
-                    HttpTask::Header(header, _) => head = Some(header),
-                    HttpTask::Body(Some(piece), _) => body.extend_from_slice(&piece),
-                    _ => {}
-                }
-            }
-        };
-        tokio::join!(subrequest.run(), receive);
-        Some((head?, body))
+        let (subrequest, _client) = self.prepare(WITHOUT_BODY, context);
+        subrequest.await;
     }
 
     /// Starts a subrequest, which its caller must poll. Its phases find `context`.
     pub fn launch(&self, context: impl Any + Send + Sync) -> RunningSubrequest {
-        let (subrequest, handle) = self.prepare(&self.template, PLACEHOLDER, context);
-        let wakes = Arc::<Wakes>::default();
+        let (attempt, client) = self.prepare(WITH_BODY, context);
         RunningSubrequest {
-            attempt: Box::pin(tokio::task::unconstrained(subrequest.run())),
-            handle,
-            waker: wakes.clone().into(),
-            wakes,
+            attempt,
+            client,
+            wakes: WakeFilter::new(),
         }
     }
 
-    fn prepare(
-        &self,
-        template: &ServerSession,
-        body: Bytes,
-        context: impl Any + Send + Sync,
-    ) -> (PreparedSubrequest, SubrequestHandle) {
-        let context = Ctx::builder()
-            .body_mode(BodyMode::ExpectBody)
-            .user_ctx(Box::new(context));
-        let (subrequest, handle) = self.spawner.create_subrequest(template, context.build());
-        // The channel is new, so it has room.
-        _ = handle.tx.try_send(HttpTask::Body(Some(body), true));
-        (subrequest, handle)
+    fn prepare(&self, request: &[u8], context: impl Any + Send + Sync) -> (Work, DuplexStream) {
+        let (client, server) = duplex(PIPE_BYTES);
+        let mut session = ServerSession::new_http1(Box::new(server));
+        // Read from the pipe, the request would get a buffer of 4 KiB.
+        session.set_pipelined_prefix(request.into());
+        session.set_ignore_info_resp(true);
+        let context = Ctx::builder().user_ctx(Box::new(context)).build();
+        let proxy = self.proxy.clone();
+        let subrequest = proxy.process_subrequest(Box::new(session), Box::new(context));
+        (subrequest, client)
     }
 }
 
-/// A session that has read this head.
-async fn session_with(head: Vec<u8>) -> pingora::Result<ServerSession> {
-    let mut session = ServerSession::new_http1(Box::new(Cursor::new(head)));
-    session.read_request().await?;
-    Ok(session)
-}
+type Work = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// What a session was launched with, if it is a subrequest of that kind.
 pub fn context_of<T: Clone + 'static>(session: &Session) -> Option<T> {
@@ -149,44 +106,37 @@ pub fn discard_head(head: &mut ResponseHeader) {
     }
 }
 
-/// What an attempt hands on in place of body bytes. These fill its channel and so halt it, which
-/// bounds the output that waits for the client.
-pub fn backpressure(ready_bytes: usize) -> Option<Bytes> {
-    (ready_bytes >= BATCH_BYTES).then_some(PLACEHOLDER)
-}
-
 pub struct RunningSubrequest {
-    attempt: Pin<Box<dyn Future<Output = ()> + Send>>,
-    handle: SubrequestHandle,
-    wakes: Arc<Wakes>,
-    waker: Waker,
+    attempt: Work,
+    client: DuplexStream,
+    /// An attempt's halves wake each other through channels. While it is being polled, such a wake
+    /// becomes another turn of the loop, instead of a trip through the scheduler.
+    wakes: WakeFilter,
 }
 
 impl RunningSubrequest {
     /// Lets the attempt do all that it can right now, so that events that arrive together leave
     /// together. Ready when it has ended.
-    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if !self.wakes.begin(cx.waker()) {
+    ///
+    /// One turn reads only as many pieces of a reply as Pingora's channel holds. So stopping once
+    /// `ready_bytes` is large bounds the output that waits for the client.
+    pub fn poll(&mut self, cx: &mut Context<'_>, ready_bytes: impl Fn() -> usize) -> Poll<()> {
+        if !self.wakes.is_due(cx) {
             return Poll::Pending;
         }
+        let mut attempt = unconstrained(&mut self.attempt);
         for _ in 0..BATCH_TURNS {
-            if self
-                .attempt
-                .as_mut()
-                .poll(&mut Context::from_waker(&self.waker))
+            if Pin::new(&mut attempt)
+                .poll(&mut self.wakes.context())
                 .is_ready()
             {
                 return Poll::Ready(());
             }
-            let mut is_full = false;
-            while let Ok(task) = self.handle.rx.try_recv() {
-                is_full |= matches!(task, HttpTask::Body(Some(_), _));
-            }
-            if is_full {
-                break;
-            }
-            if !self.wakes.go_on() {
+            if self.wakes.try_rest() {
                 return Poll::Pending;
+            }
+            if ready_bytes() >= BATCH_BYTES {
+                break;
             }
         }
         cx.waker().wake_by_ref();
@@ -197,63 +147,11 @@ impl RunningSubrequest {
     /// connection, so the attempt is told that its client has left.
     pub async fn cancel(self, connected: bool) {
         let Self {
-            mut attempt,
-            handle,
-            ..
+            attempt, client, ..
         } = self;
-        drop(handle);
+        drop(client);
         if connected {
-            _ = tokio::time::timeout(CANCEL_TIME, poll_fn(|cx| attempt.as_mut().poll(cx))).await;
-        }
-    }
-}
-
-/// An attempt's halves wake each other through channels. While it is being polled, this turns such
-/// a wake into another turn of the loop, instead of a trip through the scheduler.
-#[derive(Default)]
-struct Wakes(Mutex<WakeState>);
-
-#[derive(Default)]
-struct WakeState {
-    /// The attempt has done all that it could, and the next wake must reach the task.
-    is_idle: bool,
-    woken: bool,
-    task: Option<Waker>,
-}
-
-impl Wakes {
-    /// Whether the attempt has anything to do. The task also runs for its timers and its client.
-    fn begin(&self, task: &Waker) -> bool {
-        let mut state = self.0.lock();
-        state.is_idle &= !std::mem::take(&mut state.woken);
-        if !state
-            .task
-            .as_ref()
-            .is_some_and(|known| known.will_wake(task))
-        {
-            state.task = Some(task.clone());
-        }
-        !state.is_idle
-    }
-
-    /// Whether it was woken during the last turn. If not, the polling is over.
-    fn go_on(&self) -> bool {
-        let mut state = self.0.lock();
-        state.is_idle = !std::mem::take(&mut state.woken);
-        !state.is_idle
-    }
-}
-
-impl Wake for Wakes {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        let mut state = self.0.lock();
-        state.woken = true;
-        if let (true, Some(task)) = (state.is_idle, &state.task) {
-            task.wake_by_ref();
+            _ = tokio::time::timeout(CANCEL_TIME, attempt).await;
         }
     }
 }

@@ -7,6 +7,7 @@
 //! 4. [`upgrade`] passes the sockets and the counts to a new process.
 
 mod connection;
+mod http;
 mod lifecycle;
 mod listeners;
 mod notify;

@@ -103,6 +103,12 @@ impl AttemptHandle {
         })
     }
 
+    /// How many bytes wait to be sent to a stream's client.
+    pub fn ready_bytes(&self) -> usize {
+        let ready = self.with(|attempt| Ok(attempt.state.output.ready()));
+        ready.unwrap_or(0)
+    }
+
     /// Where the reply comes from. `None` before its first content, as it may yet fail over.
     pub fn source(&self) -> Option<ReplySource> {
         let source =

@@ -216,8 +216,7 @@ impl Attempt {
         self.stop_on(read)
     }
 
-    /// Returns how many bytes are ready for the client.
-    pub fn read_body(&mut self, bytes: &[u8]) -> Result<usize> {
+    pub fn read_body(&mut self, bytes: &[u8]) -> Result<()> {
         if let Some(capture) = &self.capture {
             let mut transcript = capture.transcript();
             transcript.edit_provider_reply(|reply| reply.add(bytes));
@@ -232,8 +231,7 @@ impl Attempt {
         let arrived = *read.as_ref().unwrap_or(&0);
         let is_flowing = self.has_stream_output();
         self.state.request.buffers.note_reply(arrived, is_flowing);
-        self.stop_on(read.map(drop))?;
-        Ok(self.state.output.ready())
+        self.stop_on(read.map(drop))
     }
 
     /// Notes why the call is ending early. The first reason counts.

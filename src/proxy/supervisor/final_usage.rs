@@ -30,7 +30,7 @@ pub async fn read(attempt: &AttemptHandle, subrequest: &mut RunningSubrequest) -
     let began = Instant::now();
     let mut timer = pin!(sleep(WAIT_FOR_STOP));
     poll_fn(|cx| {
-        if subrequest.poll(cx).is_ready() {
+        if subrequest.poll(cx, || attempt.ready_bytes()).is_ready() {
             return Poll::Ready(true);
         }
         _ = attempt.take_output();

@@ -6,7 +6,7 @@ mod final_usage;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,6 +18,7 @@ use super::retry::{RequestEnd, Retries};
 use super::state::{ReplySource, RequestState};
 use super::storing::Storing;
 use super::subrequest::{Launcher, RunningSubrequest};
+use super::wake_filter::WakeFilter;
 use super::{Gateway, cut_off};
 use crate::heap;
 use crate::limits::Time;
@@ -141,8 +142,9 @@ impl<'a, 's> Supervisor<'a, 's> {
             sleep: pin!(sleep(LONGEST_SLEEP)),
             due: Time::NEVER,
         };
+        let rare = WakeFilter::new();
         while !self.client.is_gone() {
-            let wakeup = self.next_wakeup(attempt, subrequest, &mut timer, cut.as_mut());
+            let wakeup = self.next_wakeup(attempt, subrequest, &mut timer, cut.as_mut(), &rare);
             match wakeup.await {
                 Wakeup::AttemptEnded => return None,
                 Wakeup::Output => {
@@ -165,25 +167,32 @@ impl<'a, 's> Supervisor<'a, 's> {
         Some(Interruption::ClientLeft)
     }
 
+    /// `rare` stands before the timer, the cut and the client's departure, so that an event of a
+    /// stream polls none of them.
     async fn next_wakeup(
         &mut self,
         attempt: &AttemptHandle,
         subrequest: &mut RunningSubrequest,
         timer: &mut Timer<'_>,
         mut cut: Pin<&mut impl Future>,
+        rare: &WakeFilter,
     ) -> Wakeup {
+        // Over HTTP/2, a write may take the place of the waker that waits for a departure.
+        let is_http2 = self.client.session.is_http2();
         let mut departure = pin!(self.client.departure());
         let is_waiting = &mut self.is_waiting;
         poll_fn(|cx| {
+            let is_due = rare.is_due(cx) || is_http2;
             // First, or a stream that always has output would never get to it.
-            if cut.as_mut().poll(cx).is_ready() {
+            if is_due && cut.as_mut().poll(&mut rare.context()).is_ready() {
                 return Poll::Ready(Wakeup::Cancelled);
             }
             // Room may come in the same moment as the client leaves.
-            if *is_waiting && departure.as_mut().poll(cx).is_ready() {
+            if *is_waiting && departure.as_mut().poll(&mut rare.context()).is_ready() {
                 return Poll::Ready(Wakeup::Cancelled);
             }
-            let (Poll::Pending, Ok(status)) = (subrequest.poll(cx), attempt.status()) else {
+            let polled = subrequest.poll(cx, || attempt.ready_bytes());
+            let (Poll::Pending, Ok(status)) = (polled, attempt.status()) else {
                 return Poll::Ready(Wakeup::AttemptEnded);
             };
             *is_waiting = !status.is_sent;
@@ -191,11 +200,20 @@ impl<'a, 's> Supervisor<'a, 's> {
                 return Poll::Ready(Wakeup::Output);
             }
             let deadline = status.deadline;
-            timer.advance_to(deadline.min(self.next_ping), self.gateway);
-            if timer.due != Time::NEVER && timer.sleep.as_mut().poll(cx).is_ready() {
+            let has_moved = timer.advance_to(deadline.min(self.next_ping), self.gateway);
+            if !is_due && !has_moved {
+                return Poll::Pending;
+            }
+            if timer.poll(&mut rare.context()).is_ready() {
                 return Poll::Ready(Wakeup::Timer { deadline });
             }
-            departure.as_mut().poll(cx).map(|()| Wakeup::Cancelled)
+            if departure.as_mut().poll(&mut rare.context()).is_ready() {
+                return Poll::Ready(Wakeup::Cancelled);
+            }
+            if !rare.try_rest() {
+                cx.waker().wake_by_ref();
+            }
+            Poll::Pending
         })
         .await
     }
@@ -313,12 +331,21 @@ struct Timer<'p> {
 
 impl Timer<'_> {
     /// The timer is only ever moved earlier. Deadlines move later with every event, and one early
-    /// wake-up is cheaper than resetting a timer for each.
-    fn advance_to(&mut self, due: Time, gateway: &Gateway) {
-        if due < self.due {
+    /// wake-up is cheaper than resetting a timer for each. Returns whether it has moved.
+    fn advance_to(&mut self, due: Time, gateway: &Gateway) -> bool {
+        let is_earlier = due < self.due;
+        if is_earlier {
             self.due = due;
             let wait = due.since(gateway.now()).min(LONGEST_SLEEP);
             self.sleep.as_mut().reset(Instant::now() + wait);
+        }
+        is_earlier
+    }
+
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        match self.due {
+            Time::NEVER => Poll::Pending,
+            _ => self.sleep.as_mut().poll(cx),
         }
     }
 }

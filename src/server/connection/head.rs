@@ -56,7 +56,7 @@ impl HeadLimits {
         self.time_to_begin = self.idle_time;
     }
 
-    pub fn has_begun(&self) -> bool {
+    fn has_begun(&self) -> bool {
         self.size > 0
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{ErrorKind, IoSlice, Result};
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
@@ -13,16 +13,13 @@ use pingora::protocols::{
     ALPN, GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, Ssl,
     TimingDigest, UniqueID, UniqueIDType,
 };
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::{Connection, READING_HEAD, READING_PREFACE, SERVED, SERVING};
 use crate::wire::Fault;
 
 /// The size of what a client of HTTP/2 sends first.
 const PREFACE: usize = 24;
-
-/// Pingora keeps a body's read buffer until the reply ends, so what is never filled is never paid for.
-const LARGEST_READ: u64 = 16 << 10;
 
 impl Connection {
     fn poll_head(&mut self, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<Result<()>> {
@@ -73,7 +70,7 @@ impl AsyncRead for Connection {
                 self.head.await_next();
             }
             READING_PREFACE => return self.poll_preface(cx, buffer),
-            _ => return pin!((&mut self.stream).take(LARGEST_READ)).poll_read(cx, buffer),
+            _ => return Pin::new(&mut self.stream).poll_read(cx, buffer),
         }
         self.poll_head(cx, buffer)
     }
@@ -85,10 +82,7 @@ impl AsyncWrite for Connection {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<Result<usize>> {
-        match self.discards_write() {
-            true => Poll::Ready(Ok(bytes.len())),
-            false => Pin::new(&mut self.stream).poll_write(cx, bytes),
-        }
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
     }
 
     fn poll_write_vectored(
@@ -96,10 +90,7 @@ impl AsyncWrite for Connection {
         cx: &mut Context<'_>,
         pieces: &[IoSlice<'_>],
     ) -> Poll<Result<usize>> {
-        match self.discards_write() {
-            true => Poll::Ready(Ok(pieces.iter().map(|piece| piece.len()).sum())),
-            false => Pin::new(&mut self.stream).poll_write_vectored(cx, pieces),
-        }
+        Pin::new(&mut self.stream).poll_write_vectored(cx, pieces)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -111,19 +102,14 @@ impl AsyncWrite for Connection {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        match self.refusal {
-            Some(_) => Poll::Ready(Ok(())),
-            None => Pin::new(&mut self.stream).poll_shutdown(cx),
-        }
+        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }
 
 #[async_trait]
 impl Shutdown for Connection {
     async fn shutdown(&mut self) {
-        if self.refusal.is_none() {
-            Shutdown::shutdown(&mut **self.stream.get_mut()).await;
-        }
+        Shutdown::shutdown(&mut **self.stream.get_mut()).await;
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 use pingora::protocols::Stream;
-use pingora::proxy::Session;
+use pingora::protocols::http::ServerSession;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter};
 use tokio::time::timeout;
 
@@ -43,7 +43,7 @@ pub async fn close(mut stream: BufWriter<Stream>, last_reply: &[u8]) {
 }
 
 /// The same for one stream of HTTP/2, as some clients take its reset for a failure.
-pub async fn finish_stream(session: &mut Session) {
+pub async fn finish_stream(session: &mut ServerSession) {
     let linger = async {
         while let Ok(Ok(Some(_))) = timeout(SILENCE, session.read_request_body()).await {}
     };

@@ -12,13 +12,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
+use pingora::protocols::http::ServerSession;
 use pingora::protocols::{ALPN, Stream};
-use pingora::proxy::Session;
 use tokio::io::BufWriter;
 
 pub use self::handshake::Handshake;
 use self::head::HeadLimits;
-use crate::proxy::{ClientConnection, ConnectionSlot, Gateway, note_unread};
+use crate::proxy::{ConnectionSlot, Gateway, note_unread};
 use crate::wire::Fault;
 
 /// The next request's head is being read, or waited for.
@@ -29,6 +29,8 @@ const SERVED: u8 = 2;
 const CUT_SHORT: u8 = 3;
 /// HTTP/2 is yet to begin. A connection that is over the limit stays so, until its time is up.
 const READING_PREFACE: u8 = 4;
+/// Pingora has refused a head.
+const MALFORMED: u8 = 5;
 
 /// One packet's worth, so that a head and a small body leave together.
 const WRITE_BUFFER: usize = 1460;
@@ -41,7 +43,7 @@ pub struct Connection {
     /// Atomic only because Pingora lends the stream to a request by shared reference.
     phase: AtomicU8,
     head: HeadLimits,
-    /// What is wrong with the head. Pingora's own answer is discarded in favour of this.
+    /// Which of the limits on a head it has passed.
     refusal: Option<Fault>,
 }
 
@@ -62,7 +64,7 @@ impl Connection {
     }
 
     /// `None` for HTTP/2.
-    fn of(session: &Session) -> Option<&Self> {
+    fn of(session: &ServerSession) -> Option<&Self> {
         session.stream()?.as_ref().as_any().downcast_ref()
     }
 
@@ -70,43 +72,39 @@ impl Connection {
         self.slot.as_ref().is_some_and(|slot| slot.is_over_limit)
     }
 
-    /// Whether what Pingora writes now would be its answer to a head that it can't use.
-    fn discards_write(&mut self) -> bool {
-        let is_in_head = *self.phase.get_mut() == READING_HEAD && self.head.has_begun();
-        if is_in_head {
-            self.refusal.get_or_insert_with(head::malformed);
-        }
-        is_in_head
-    }
-}
-
-impl ClientConnection for Connection {
-    fn begin_request(session: &Session) -> bool {
+    fn enter(session: &ServerSession, phase: u8) {
         if let Some(connection) = Self::of(session) {
-            connection.phase.store(SERVING, Relaxed);
+            connection.phase.store(phase, Relaxed);
         }
+    }
+
+    /// Notes that a head can't be read. The client is told as the connection is dropped.
+    pub fn refuse_head(session: &ServerSession) {
+        Self::enter(session, MALFORMED);
+    }
+
+    /// Notes that a request's head is complete. Returns whether the connection is over the limit.
+    pub fn begin_request(session: &ServerSession) -> bool {
+        Self::enter(session, SERVING);
         session
             .digest()
             .is_some_and(|digest| !digest.timing_digest.is_empty())
     }
 
-    async fn end_request(session: &mut Session) {
-        let phase = if session.is_body_done() {
-            SERVED
-        } else {
-            CUT_SHORT
-        };
-        match Self::of(session) {
-            Some(connection) => connection.phase.store(phase, Relaxed),
-            None if phase == CUT_SHORT => Box::pin(lingering_close::finish_stream(session)).await,
-            None => {}
+    /// Notes that a request has its answer.
+    pub async fn end_request(session: &mut ServerSession) {
+        match session.is_body_done() {
+            true => Self::enter(session, SERVED),
+            false if session.is_http2() => Box::pin(lingering_close::finish_stream(session)).await,
+            false => Self::enter(session, CUT_SHORT),
         }
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let last_reply = match self.refusal.take() {
+        let malformed = (*self.phase.get_mut() == MALFORMED).then(head::malformed);
+        let last_reply = match self.refusal.take().or(malformed) {
             Some(fault) => {
                 note_unread(&self.gateway, &fault);
                 lingering_close::refusal(self.head.format(), &fault)

@@ -18,6 +18,17 @@ pub fn first_stop(bytes: &[u8]) -> Option<usize> {
     (mask != 0).then(|| mask.trailing_zeros() as usize)
 }
 
+/// The same, among all of the bytes.
+#[inline]
+pub fn next_stop(bytes: &[u8]) -> Option<usize> {
+    let (chunks, tail) = bytes.as_chunks::<16>();
+    let in_chunk = |(index, chunk): (usize, &[u8; 16])| Some(index * 16 + first_stop(chunk)?);
+    chunks.iter().enumerate().find_map(in_chunk).or_else(|| {
+        let is_stop = |byte: &u8| matches!(byte, b'"' | b'\\' | ..=LAST_CONTROL);
+        Some(chunks.len() * 16 + tail.iter().position(is_stop)?)
+    })
+}
+
 /// Reads a string's blocks in turn. Prompts are full of escapes, so none of the common ones costs a
 /// branch.
 #[derive(Default)]

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use super::lanes::next_stop;
+
 /// The inside of a JSON string. It crosses from one format to another without being decoded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Text<'a>(Cow<'a, str>);
@@ -19,25 +21,26 @@ impl<'a> Text<'a> {
     /// Escapes ordinary text.
     pub fn plain(text: impl Into<Cow<'a, str>>) -> Self {
         let text = text.into();
-        if !text
-            .bytes()
-            .any(|byte| matches!(byte, b'"' | b'\\' | ..=0x1F))
-        {
+        let mut next = next_stop(text.as_bytes());
+        if next.is_none() {
             return Self(text);
         }
-        let mut raw = String::with_capacity(text.len() + text.len() / 8 + 2);
-        for character in text.chars() {
-            match character {
-                '"' => raw.push_str("\\\""),
-                '\\' => raw.push_str("\\\\"),
-                '\n' => raw.push_str("\\n"),
-                '\r' => raw.push_str("\\r"),
-                '\t' => raw.push_str("\\t"),
-                ..='\x1F' => _ = write!(raw, "\\u{:04x}", u32::from(character)),
-                _ => raw.push(character),
+        let mut raw = String::with_capacity(text.len() + text.len() / 4 + 2);
+        let mut rest = &*text;
+        while let Some(at) = next {
+            raw.push_str(&rest[..at]);
+            match rest.as_bytes()[at] {
+                b'"' => raw.push_str("\\\""),
+                b'\\' => raw.push_str("\\\\"),
+                b'\n' => raw.push_str("\\n"),
+                b'\r' => raw.push_str("\\r"),
+                b'\t' => raw.push_str("\\t"),
+                control => _ = write!(raw, "\\u{control:04x}"),
             }
+            rest = &rest[at + 1..];
+            next = next_stop(rest.as_bytes());
         }
-        Self(raw.into())
+        Self((raw + rest).into())
     }
 
     #[inline]

@@ -111,6 +111,31 @@ fn a_client_that_expects_100_gets_it_unless_its_body_is_too_large() {
 }
 
 #[test]
+fn a_connection_outlasts_any_body_and_whatever_follows_it() {
+    each([10, 5000, 3 << 20], |size| {
+        let provider = Provider::healthy(Chat);
+        let gateway = Setup::new(&[&provider]).start();
+        let prompt = "x".repeat(size);
+        let call = gateway.ask(Chat).prompt(&prompt);
+        let expecting = call.clone().header("expect", "100-continue");
+        let mut connection = expecting.send_head();
+        assert_eq!(connection.status(), 100);
+        connection.write(&call.bytes());
+        connection.finish().assert_answered();
+
+        let streamed = gateway.ask(Chat).streamed();
+        let whole = |call: &Call| [call.head().into_bytes(), call.bytes()].concat();
+        connection.write(&[whole(&call), b"\r\n".into(), whole(&streamed)].concat());
+        connection.finish().assert_answered();
+        connection.finish().assert_answered();
+        call.send_on(&mut connection).assert_answered();
+        for number in [0, 1, 3] {
+            assert!(provider.request(number).json()["messages"][0]["content"] == prompt);
+        }
+    });
+}
+
+#[test]
 fn a_body_that_is_no_request_is_refused_in_the_clients_format() {
     let provider = Provider::healthy(Chat);
     let gateway = Setup::new(&[&provider]).start();
