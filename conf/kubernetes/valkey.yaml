@@ -1,4 +1,5 @@
-# Where the gateways share their limits. It needs no volume: they put back what it loses.
+# Where the gateways share their limits. It has no volume: after a restart they put the limits back,
+# but stored conversations are lost.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -28,8 +29,9 @@ spec:
             - |
               exec valkey-server - <<END
               save ""
+              maxmemory 192mb
               user default off
-              user keyweir on >$VALKEY_PASSWORD ~keyweir:* &keyweir:* +select +subscribe +publish +script|load +evalsha +time +get +set +exists +@sortedset
+              user keyweir on >$VALKEY_PASSWORD ~keyweir:* &keyweir:* +select +subscribe +publish +script|load +evalsha +time +info +get +set +exists +@sortedset
               END
           env:
             - name: VALKEY_PASSWORD

@@ -174,7 +174,15 @@ fn execute(command: Command, options: Options) -> CommandResult {
         Command::Import(command) => import::import(command, options.source()?),
         Command::Teams(args) => teams::teams(args, options.source()?),
         Command::Batch(args) => batch::batch(args, options.source()?),
-        Command::Requests(args) => requests::requests(args, options.source()?),
+        // Here `--model` is a filter of the search, and no part of the config.
+        Command::Requests(args) => requests::requests(
+            args,
+            Options {
+                model: None,
+                ..options
+            }
+            .source()?,
+        ),
         Command::Usage(args) => usage::usage(args, options.source()?),
         Command::ForgetCounts => forget::forget_counts(options.source()?),
         Command::ForgetRules { target } => {

@@ -22,7 +22,11 @@ pub fn explain_route(config: &Config, name: &str) -> CommandResult {
         say(describe_order(&plan));
     }
     for (index, (target, when)) in plan.targets.iter().zip(plan.conditions()).enumerate() {
-        say(format_args!("\n{}. {target}", index + 1));
+        match plan.policy.strategy {
+            Strategy::Ordered => say(format_args!("\n{}. {target}", index + 1)),
+            // A number would read as its place in the order.
+            _ => say(format_args!("\n-  {target}")),
+        }
         let when = Some(when.to_string()).filter(|text| !text.is_empty());
         let choice = [
             when.map(|when| format!("only for requests with {when}")),

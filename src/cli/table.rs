@@ -34,5 +34,10 @@ pub fn printable(text: &str) -> String {
 
 /// A cost, where `None` is that of a model without a price.
 pub fn dollars(cost: Option<f64>) -> String {
-    cost.map_or("unpriced".into(), |cost| format!("${cost:.4}"))
+    match cost {
+        None => "unpriced".into(),
+        // Rounded, it would read as free.
+        Some(cost) if cost > 0.0 && cost < 0.00005 => "<$0.0001".into(),
+        Some(cost) => format!("${cost:.4}"),
+    }
 }

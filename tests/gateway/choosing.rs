@@ -111,7 +111,7 @@ fn check_says_where_a_name_goes() {
     for part in [
         "`smart-*` is the most specific pattern",
         "from the cheapest",
-        "1. a/x\n   only for requests with images",
+        "-  a/x\n   only for requests with images",
         "$100 in and $20000 out",
     ] {
         assert_contains(&report, part);

@@ -206,7 +206,7 @@ fn row(key: &KeyInfo) -> Vec<String> {
     vec![
         key.name.clone(),
         or(last_four, "(config)"),
-        key.state.into(),
+        state(key),
         or(key.last_used.as_ref(), "never"),
         or(key.expires.as_ref(), "never"),
         spent,
@@ -216,4 +216,11 @@ fn row(key: &KeyInfo) -> Vec<String> {
         class,
         or(key.standing.terms.team.as_ref(), "-"),
     ]
+}
+
+fn state(key: &KeyInfo) -> String {
+    match (key.state, &key.standing.refused) {
+        ("active", Some(spent)) => format!("{} budget spent", spent.by),
+        (state, _) => state.into(),
+    }
 }

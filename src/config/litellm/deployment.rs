@@ -101,6 +101,19 @@ impl Deployment {
         };
         model::take_facts(&mut params, &mut info, &mut settings);
         model::take_defaults(&mut params, &service, &model, &mut settings);
+        let base_model = info
+            .text("base_model")
+            .or_else(|| params.text("base_model"));
+        if let Some(base) = base_model {
+            match model::priced_as(&service, &base) {
+                Some(priced_as) => settings["priced_as"] = priced_as.into(),
+                None => report.differs("base_model gives no price here; set `price`", group),
+            }
+        }
+        if params.count("dimensions").is_some() {
+            let advice = "vectors have their full length, unless clients send `dimensions`";
+            report.differs(advice, group);
+        }
         let weight = params.number("weight");
         let order = match params.count("order") {
             // LiteLLM's shuffle never picks it.

@@ -101,6 +101,13 @@ pub(super) fn take_facts(params: &mut Fields, info: &mut Fields, settings: &mut 
     });
 }
 
+/// Where the bundled prices have the model behind a deployment: under its preset's vendor.
+pub(super) fn priced_as(service: &Service<'_>, base_model: &str) -> Option<String> {
+    let vendor = service.preset?.table.get("models")?["*"]["priced_as"].as_str()?;
+    let model = base_model.rsplit('/').next()?;
+    Some(format!("{vendor}/{model}"))
+}
+
 fn price(fields: &mut Fields) -> Option<Value> {
     let is_number = |value: &mut Value| value.is_number();
     let halves = ["input_cost_per_token", "output_cost_per_token"];

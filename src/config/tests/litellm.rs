@@ -124,6 +124,19 @@ fn a_groups_embedding_models_are_the_same_and_its_fallbacks_are_not() {
 }
 
 #[test]
+fn a_base_model_prices_its_deployment_and_dimensions_are_named() {
+    let (config, notes) = import(
+        "model_list:
+  - {model_name: a, litellm_params: {model: azure/dep}, model_info: {base_model: azure/gpt-4o}}
+  - {model_name: b, litellm_params: {model: openai/text-embedding-3-small, dimensions: 256}}
+",
+    );
+    let deployment = &config["providers"]["azure"]["models"]["dep"];
+    assert_eq!(deployment["priced_as"], "azure/gpt-4o");
+    assert_contains(&notes, "unless clients send `dimensions`");
+}
+
+#[test]
 fn each_kind_of_deployment_gets_its_provider() {
     let azure = "https://acme.openai.azure.com";
     for (params, name, table) in [
