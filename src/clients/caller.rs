@@ -145,9 +145,13 @@ impl Caller {
         if self.may_use(model) {
             return Ok(());
         }
+        let who = match self.holders().next() {
+            Some(own) if own.may_use(model) => "this key's team",
+            _ => "this key",
+        };
         let model = &model[..model.floor_char_boundary(128)];
         let message =
-            format!("this key may not use the model {model:?}; /v1/models lists those it may");
+            format!("{who} may not use the model {model:?}; /v1/models lists those it may");
         Err(Fault::new(FaultKind::Forbidden, message))
     }
 }

@@ -82,8 +82,11 @@ fn a_model_must_be_allowed_by_both_and_priced_for_a_team_with_a_budget() {
     let gateway = setup.with("clients.ada.models = ['a/other']").start();
     let call = |key, model| ask(&gateway, key).model(model).send();
     call("bob", "a/model-a").assert_answered();
-    call("ada", "a/model-a").error(403);
-    call("ada", "a/other").error(403);
+    assert_contains(&call("ada", "a/model-a").error(403), "this key may not");
+    assert_contains(
+        &call("ada", "a/other").error(403),
+        "this key's team may not",
+    );
     assert_contains(&call("bob", "a/model-unpriced").error(403), "`price`");
 }
 
