@@ -151,8 +151,8 @@ async fn measure(
         .as_ref()
         .map_or((&Proxy::Nginx, &row.job), |job| (keyweir, job));
     let runs = match row.job.load {
-        Load::Released { .. } => 1,
-        Load::Turns { .. } => runs.min(3),
+        // These take long. A second turn in a peer's process would also find its memory there.
+        Load::Released { .. } | Load::Turns { .. } => 1,
         _ => runs,
     };
     for _ in 0..runs {
