@@ -151,8 +151,8 @@ async fn measure(
         .as_ref()
         .map_or((&Proxy::Nginx, &row.job), |job| (keyweir, job));
     let runs = match row.job.load {
-        // These take long. A second turn in a peer's process would also find its memory there.
-        Load::Released { .. } | Load::Turns { .. } => 1,
+        Load::Released { .. } => 1,
+        Load::Turns { .. } => runs.min(3),
         _ => runs,
     };
     for _ in 0..runs {
@@ -163,19 +163,27 @@ async fn measure(
             .keyweir
             .keep_best(run(row, &row.job, keyweir, 1).await?);
     }
-    // A peer is slow to start and gains from staying warm, so its runs share one process.
-    let runs = match row.job.load {
-        Load::Held { .. } => 1,
-        _ => runs,
-    };
     for peer in peers {
-        let sample = run(row, &row.job, peer, runs).await;
-        outcome.peers.push((
-            peer.name(),
-            sample.inspect_err(|error| eprintln!("{error}")).ok(),
-        ));
+        let sample = measure_peer(row, peer, runs).await;
+        let sample = sample.inspect_err(|error| eprintln!("{error}")).ok();
+        outcome.peers.push((peer.name(), sample));
     }
     Ok(outcome)
+}
+
+/// A peer is slow to start and gains from staying warm, so its runs share one process. Not where
+/// memory is measured, as a second run would find that already there.
+async fn measure_peer(row: &Row, peer: &Proxy, runs: u32) -> Result<Sample> {
+    let (processes, runs) = match row.job.load {
+        Load::Held { .. } => (1, 1),
+        Load::Turns { .. } => (runs, 1),
+        _ => (1, runs),
+    };
+    let mut best = Sample::NONE;
+    for _ in 0..processes {
+        best.keep_best(run(row, &row.job, peer, runs).await?);
+    }
+    Ok(best)
 }
 
 /// The best of some runs in one process.

@@ -17,6 +17,7 @@ from .steps import HELLO, ask, command, config, visit
 ROWS = 1500
 CLIENTS = 70
 # Row n is 51 n + 25 minutes old. So the rows span 53 days, and none is within minutes of 30 days.
+# No sum of their costs ends in half a cent, which Python and a browser round differently.
 FILL = f"""
 WITH RECURSIVE numbers(n) AS (SELECT {ROWS - 1} UNION ALL SELECT n - 1 FROM numbers WHERE n > 0)
 INSERT INTO requests (time, request_id, client, route, provider, model, key, status, attempts,
@@ -24,7 +25,7 @@ INSERT INTO requests (time, request_id, client, route, provider, model, key, sta
     estimated, queued_ms, duration_ms, attempt_log)
 SELECT (:now - (51 * n + 25) * 60) * 1000, 'req_old' || n, 'c' || (n % {CLIENTS}), 'main', 'p',
     'm' || (n % 3), 'k', iif(n % 100 = 99, 502, 200), 1,
-    10, 0, 0, 5, 0, 0.37 + n * 0.001, 0, 0, 9, '[]'
+    10, 0, 0, 5, 0, 0.37 + n * 0.002, 0, 0, 9, '[]'
 FROM numbers
 """
 SUM = """
