@@ -41,7 +41,7 @@ pub fn draw(outcomes: &[Outcome]) -> String {
         svg += &text(x, bottom - 6, "middle", "#52606d", &format!("{ratio}×"));
     }
     for (outcome, y) in outcomes.iter().zip((TOP..).step_by(ROW)) {
-        svg += &text(ORIGIN - 24.0, y + 4, "end", "#111", outcome.row.work);
+        svg += &text(ORIGIN - 48.0, y + 4, "end", "#111", outcome.row.work);
         let peers = outcome.peers.iter().map(|(_, sample)| sample.as_ref());
         for (sample, colour) in [Some(&outcome.keyweir)]
             .into_iter()
