@@ -11,6 +11,7 @@ use tokio::time::{interval, timeout};
 
 use super::file::RecordFile;
 use crate::config::Live;
+use crate::heap;
 use crate::limits::Clock;
 use crate::sharing::{FleetRecords, RecordChange};
 use crate::wire::{Fault, FaultKind};
@@ -155,6 +156,8 @@ impl Worker {
             Ok(runtime) => runtime,
             Err(error) => return self.warn(&error.to_string()),
         };
+        // This thread frees the records that the workers allocate.
+        runtime.spawn(heap::keep_tidy(|| true));
         runtime.block_on(async {
             let mut sweeps = interval(SWEEP_INTERVAL);
             loop {
