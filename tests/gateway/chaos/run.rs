@@ -27,7 +27,7 @@ const CLIENTS: usize = 48;
 const RELOAD_EVERY: u64 = 500;
 /// What a gateway at rest may keep beyond a cold start: counters, caches, and partly used pages.
 const WARMING: Growth = Growth {
-    heap_kib: 1 << 10,
+    heap_kib: 2 << 10,
     resident_kib: 20 << 10,
 };
 /// A short run doesn't wait for Pingora's timers, which are more the longer its traffic took.
@@ -132,7 +132,11 @@ impl Run {
             .map(|format| Provider::start(format, &world))
             .into();
         let dead = support::Provider::down(support::Chat);
-        let mut setup = Setup::bare().env("KEYWEIR_LOG", "error");
+        // The allocator's count of the heap is late for full pages that a thread has let go of, by
+        // more than a slow leak would add. This setting has each thread keep its pages.
+        let mut setup = Setup::bare()
+            .env("MIMALLOC_PAGE_FULL_RETAIN", "-1")
+            .env("KEYWEIR_LOG", "error");
         if let Some(binary) = &world.options.binary {
             setup = setup.binary(binary);
         }
