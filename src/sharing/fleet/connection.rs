@@ -78,6 +78,13 @@ impl ServerConnection {
         Ok(seconds.saturating_mul(1_000_000).saturating_add(micros))
     }
 
+    /// The number of a member's last batch that changed a count.
+    pub async fn last_applied(&mut self, member: &str) -> Result<Option<u64>, String> {
+        let command = redis::Cmd::get(format!("{}last-batch:{member}", self.prefix));
+        let asked = command.query_async(&mut self.server);
+        within(self.settings.timeout, &self.settings, asked).await
+    }
+
     pub async fn exchange(&mut self, batch: &str) -> Result<ScriptReply, String> {
         let mut call = self.script.key(&self.prefix);
         call.arg(&self.channel).arg(batch);

@@ -97,6 +97,11 @@ impl Driver {
         let asked = self.fleet.clock.now();
         self.fleet
             .set_clock(asked, self.alone_until(connection.time()).await?);
+        let in_doubt = self.fleet.replica.lock().member_in_doubt();
+        if let Some(member) = in_doubt {
+            let number = self.alone_until(connection.last_applied(&member)).await?;
+            self.fleet.replica.lock().note_last_applied(number);
+        }
         let began = Instant::now();
         let mut session = FleetSession {
             connection,

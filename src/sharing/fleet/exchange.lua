@@ -59,7 +59,7 @@ local function put_back(scope, name, copy, floor)
 end
 
 -- Each scope is read once, and written once at the end.
-local scopes, opened, urgent = {}, {}, {}
+local scopes, opened, urgent, has_changes = {}, {}, {}, false
 
 local function open(name)
   if scopes[name] then return scopes[name] end
@@ -104,7 +104,7 @@ local function take_report(report)
   end
   for _, change in ipairs(report.changes) do
     add(scope, change[1], change[2], change[3])
-    lowered = lowered or change[3] < 0
+    lowered, has_changes = lowered or change[3] < 0, true
   end
   for topic, note in pairs(report.notes) do
     if not scope.notes[topic] or scope.notes[topic].rank < note.rank then
@@ -200,6 +200,11 @@ for index, scope in ipairs(opened) do
   end
   call('ZADD', changed, format('%d', micros + index), scope.name)
   if urgent[scope] then call('PUBLISH', channel, states[index]) end
+end
+
+-- If this answer is lost, the gateway reads here that it must not send the changes again.
+if has_changes then
+  call('SET', prefix .. 'last-batch:' .. me, format('%d', batch.number), 'EX', 86400)
 end
 
 -- A beat renews the gateway's membership, and brings it the scopes that others have changed.

@@ -25,6 +25,8 @@ pub type SumsByEnd = BTreeMap<u64, u64>;
 #[derive(Serialize)]
 pub struct ScriptBatch<'a> {
     pub member: &'a str,
+    /// It counts up, so that a member can ask whether a batch arrived.
+    pub number: u64,
     pub deadline: u64,
     pub lease: u64,
     pub reports: Vec<ScopeDelta<'a>>,

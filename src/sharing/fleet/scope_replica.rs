@@ -13,6 +13,7 @@ const RENEW_WITHIN: u64 = 7000;
 
 /// A count's name, and the end of one of its sums.
 type Sum = (String, u64);
+pub type CountChanges = BTreeMap<Sum, i64>;
 
 #[derive(Default)]
 pub struct ScopeReplica {
@@ -34,7 +35,7 @@ pub struct ScopeReplica {
 /// What the server has yet to be told.
 #[derive(Default)]
 pub struct Outbox {
-    changes: BTreeMap<Sum, i64>,
+    pub changes: CountChanges,
     pub offers: BTreeMap<String, String>,
     copy: Option<CountsCopy>,
     pub topics: BTreeSet<String>,
@@ -299,7 +300,7 @@ impl Outbox {
         self.copy.is_some()
     }
 
-    /// Takes back an `earlier` one that may not have arrived. If it did, it counts twice.
+    /// Takes back an `earlier` one that may not have arrived.
     pub fn take_back(&mut self, earlier: Self) {
         earlier
             .changes

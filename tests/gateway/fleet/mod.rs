@@ -77,6 +77,16 @@ impl Site {
         }
     }
 
+    /// Waits until each gateway has heard of all that the others have done. Its first two round
+    /// trips may be a refund that was under way, and a beat that began before another's refund.
+    fn wait_for_fresh_copies(&self) {
+        let trips = |gateway| status(gateway)["fleet"]["round_trips"].as_u64().unwrap();
+        let before: Vec<_> = self.gateways.iter().map(trips).collect();
+        for (gateway, before) in self.gateways.iter().zip(before) {
+            wait_for("a beat", || (trips(gateway) > before + 2).then_some(()));
+        }
+    }
+
     #[track_caller]
     fn wait_until_joined(&self) {
         self.wait_for_status("/fleet/joined", true);

@@ -1,5 +1,11 @@
 //! Without the server, each gateway goes on with its share, and rejoins by itself.
 
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::thread;
+
 use nix::sys::signal::Signal;
 
 use super::*;
@@ -37,6 +43,7 @@ fn a_quota_outlasts_a_pause_a_kill_and_an_empty_restart() {
         valkey.signal(Signal::SIGCONT);
         site.wait_until_joined();
         site.serve(7);
+        site.wait_for_fresh_copies();
 
         valkey.kill();
         site.serve(8);
@@ -45,6 +52,57 @@ fn a_quota_outlasts_a_pause_a_kill_and_an_empty_restart() {
         site.wait_until_joined();
         assert_eq!((site.burst(40, limit), provider.count()), (26, 60));
         site.wait_for_status("/fleet/outages", 2);
+    });
+}
+
+/// The URL of a relay to the server, which hangs up on the gateway at its first refund. The server
+/// gets that refund if it `arrives`.
+fn relay_that_cuts_a_refund(valkey: &Valkey, arrives: bool) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    let address = valkey.url().replace("redis://", "");
+    let has_cut = Arc::new(AtomicBool::new(false));
+    thread::spawn(move || {
+        for mut gateway in listener.incoming().flatten() {
+            let mut server = TcpStream::connect(&address).unwrap();
+            let (mut from, mut to) = (server.try_clone().unwrap(), gateway.try_clone().unwrap());
+            thread::spawn(move || io::copy(&mut from, &mut to));
+            let has_cut = has_cut.clone();
+            thread::spawn(move || {
+                let mut buffer = vec![0; 1 << 16];
+                while let Ok(length @ 1..) = gateway.read(&mut buffer) {
+                    let is_refund = String::from_utf8_lossy(&buffer[..length]).contains(",-1000");
+                    let cuts = is_refund && !has_cut.swap(true, Ordering::Relaxed);
+                    if cuts {
+                        _ = gateway.shutdown(Shutdown::Both);
+                    }
+                    if arrives || !cuts {
+                        _ = server.write_all(&buffer[..length]);
+                    }
+                }
+            });
+        }
+    });
+    url
+}
+
+#[test]
+fn a_refund_without_an_answer_counts_once() {
+    each([true, false], |arrives| {
+        let Some(valkey) = Valkey::running() else {
+            return;
+        };
+        let provider = Provider::healthy(Chat);
+        let url = relay_that_cuts_a_refund(&valkey, arrives);
+        let fleet = format!("fleet = {{ redis_url = '{url}', timeout = '5s' }}");
+        let gateway = Setup::new(&[&provider]).with(&fleet).with(&budget(5));
+        let site = Site::of(vec![gateway.start()]);
+        site.wait_until_joined();
+
+        site.serve(1);
+        site.wait_for_status("/fleet/outages", 1);
+        site.wait_until_joined();
+        assert_eq!((site.burst(10, "budget"), provider.count()), (4, 5));
     });
 }
 

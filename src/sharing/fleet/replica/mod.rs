@@ -3,13 +3,15 @@
 //! It does no I/O, and is handed the time in milliseconds by the server's clock. It works the same
 //! way when cut off, except that it judges claims itself and its reports pile up.
 
+mod batch;
+
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use super::protocol::{
-    Beat, Holdings, ScopeRequest, ScriptBatch, ServerState, StoredNote, SumsByEnd, pack, signed,
-};
-use super::scope_replica::{Outbox, ScopeReplica, Viewpoint};
+use batch::UnansweredBatch;
+
+use super::protocol::{Holdings, ScopeRequest, ServerState, StoredNote, SumsByEnd, pack, signed};
+use super::scope_replica::{ScopeReplica, Viewpoint};
 use crate::limits::{ClaimCallback, ClaimId, CountKind, ScopeClaim, ScopeTotals};
 use crate::providers::PeerNote;
 
@@ -32,6 +34,8 @@ pub struct Replica {
     to_report: HashSet<String>,
     changed: HashSet<String>,
     answers: Vec<(ClaimCallback, bool)>,
+    last_batch: u64,
+    unanswered: Option<UnansweredBatch>,
 }
 
 struct OpenClaim {
@@ -47,14 +51,6 @@ enum ClaimStage {
     Sent,
 }
 
-/// What a batch that is under way has taken from the replica.
-pub struct SentBatch {
-    reports: HashMap<String, Outbox>,
-    claims: Vec<ClaimId>,
-    /// No report was left behind.
-    pub is_complete: bool,
-}
-
 impl Replica {
     /// A replica starts cut off from `unreachable` others.
     pub fn new(member: Arc<str>, unreachable: u64) -> Self {
@@ -68,6 +64,8 @@ impl Replica {
             to_report: HashSet::new(),
             changed: HashSet::new(),
             answers: Vec::new(),
+            last_batch: 0,
+            unanswered: None,
         }
     }
 
@@ -361,78 +359,6 @@ impl Replica {
             }
             !is_over
         });
-    }
-
-    /// The script's argument. Claims wait until every report has gone, as one may free their room.
-    pub fn batch(&mut self, beat: Option<Beat>, deadline: u64) -> (String, SentBatch) {
-        let scopes: Vec<_> = self.to_report.extract_if(|_| true).take(PAGE).collect();
-        let reports = scopes.into_iter().filter_map(|scope| {
-            let outbox = std::mem::take(&mut self.entries.get_mut(&scope)?.outbox);
-            Some((scope, outbox))
-        });
-        let reports = reports.collect();
-        let is_complete = self.to_report.is_empty();
-        let count = if is_complete && self.unreachable.is_none() {
-            PAGE
-        } else {
-            0
-        };
-        let claims = self.queue.drain(..self.queue.len().min(count)).collect();
-        let sent = SentBatch {
-            reports,
-            claims,
-            is_complete,
-        };
-        let reports = sent
-            .reports
-            .iter()
-            .filter_map(|(scope, outbox)| Some(self.entries.get(scope)?.report(scope, outbox)));
-        let claims = sent
-            .claims
-            .iter()
-            .filter_map(|id| Some(&*self.claims.get(id)?.wants));
-        let member = &*self.member;
-        let reports = reports.collect();
-        let claims = claims.collect();
-        let batch = ScriptBatch {
-            member,
-            deadline,
-            lease: LEASE,
-            reports,
-            claims,
-            beat,
-        };
-        (serde_json::to_string(&batch).unwrap_or_default(), sent)
-    }
-
-    pub fn answered(
-        &mut self,
-        sent: SentBatch,
-        verdicts: &str,
-        states: Vec<ServerState>,
-        now: u64,
-    ) {
-        for state in states {
-            let answers_copy = sent.reports.get(&state.name).is_some_and(Outbox::has_copy);
-            self.apply(state, answers_copy, now);
-        }
-        for (id, verdict) in sent.claims.into_iter().zip(verdicts.chars()) {
-            self.decide(id, verdict == '+', true, now);
-        }
-    }
-
-    pub fn unanswered(&mut self, sent: SentBatch) {
-        for (scope, outbox) in sent.reports {
-            self.entries
-                .entry(scope)
-                .or_default()
-                .outbox
-                .take_back(outbox);
-        }
-        sent.claims
-            .into_iter()
-            .rev()
-            .for_each(|id| self.queue.push_front(id));
     }
 
     /// A state that the server has published. A reply may have overtaken it.
