@@ -102,7 +102,10 @@ fn a_refund_without_an_answer_counts_once() {
         site.serve(1);
         site.wait_for_status("/fleet/outages", 1);
         site.wait_until_joined();
-        assert_eq!((site.burst(10, "budget"), provider.count()), (4, 5));
+        // A new gateway has no spend of its own to go by, only the server's count.
+        let other = member(&valkey, &[&provider]).with(&budget(5)).start();
+        let others = Site::of(vec![other]);
+        assert_eq!((others.burst(10, "budget"), provider.count()), (4, 5));
     });
 }
 
