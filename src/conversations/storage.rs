@@ -156,8 +156,7 @@ impl Worker {
             Ok(runtime) => runtime,
             Err(error) => return self.warn(&error.to_string()),
         };
-        // This thread frees the records that the workers allocate.
-        runtime.spawn(heap::keep_tidy(|| true));
+        runtime.spawn(heap::keep_tidy(|| false));
         runtime.block_on(async {
             let mut sweeps = interval(SWEEP_INTERVAL);
             loop {
